@@ -1,0 +1,1 @@
+"""What all commands share: finding them, their common options, and their output."""

@@ -1,0 +1,4 @@
+"""Time modules, and gate on a baseline.
+
+Example: xlatools bench einsum 'ij,jk->ik' 'f32[512,512]' 'f32[512,512]'
+"""

@@ -1,0 +1,46 @@
+"""`hlo check`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from xlatools.formats.load import module_files
+from xlatools.jobs.check import check_file
+from xlatools.text import counted
+
+from .._shared.options import ModuleFiles, Pick
+from .._shared.report import Report, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def command(files: ModuleFiles, pick: Pick) -> Report:
+    """Check every shape and dimension number in modules, without running them.
+
+    Example: xlatools hlo check model.hlo
+
+    Reports all broken rules at once. Exits 1 if there are any; warnings do not count.
+    """
+    checks = [check_file(path, pick.selection()) for path in module_files(files, pick.module)]
+
+    def show(console: Console) -> None:
+        for check in checks:
+            errors = sum(finding.is_error for finding in check.findings)
+            warnings = len(check.findings) - errors
+            verdict = (
+                counted(errors, "error")
+                if errors
+                else f"ok, {counted(check.instructions, 'instruction')}"
+            )
+            also = f", {counted(warnings, 'warning')}" * bool(warnings)
+            console.print(
+                f"{printable(check.file)}: {verdict}{also}", style="red" if errors else "green"
+            )
+
+    return Report(
+        lambda: {"modules": [check.to_json() for check in checks], "errors": [], "warnings": []},
+        show,
+        max(check.status for check in checks),
+        errors=[finding for check in checks for finding in check.findings],
+    )

@@ -1,0 +1,77 @@
+"""`hlo run`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from xlatools.diagnostics import InputError
+from xlatools.text import counted
+
+from .._shared.options import Compute, Inputs, ModuleFiles, Pick
+from .._shared.report import Report, printable, progress
+from .._shared.results import show_run
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xlatools.jobs.files import FileRun
+
+
+def command(files: ModuleFiles, inputs: Inputs, pick: Pick, compute: Compute) -> Report:
+    """Run modules on a device, and compare the results.
+
+    Example: xlatools hlo run model.hlo --against reference
+
+    Each module is checked first. Arguments that are not given are generated from the seed to suit
+    their use. Exits 1 on a mismatch, 2 on bad input, and 3 if the engine fails.
+    """
+    runner = compute.runner(**inputs.settings())
+    from xlatools.formats.load import module_files
+    from xlatools.jobs.files import run_files
+
+    paths = module_files(files, pick.module)
+    if compute.output and len(paths) > 1:
+        raise InputError(
+            "usage",
+            f"--output holds one result, but there are {len(paths)} modules",
+            "run them one by one",
+        )
+    runs = []
+    with progress(len(paths)) as advance:
+        for run in run_files(runner, paths, inputs.given(), pick.selection()):
+            runs.append(run)
+            advance(run.file)
+    return _report(runs)
+
+
+def _report(runs: list[FileRun]) -> Report:
+    def data() -> dict[str, Any]:
+        modules = [run.to_json() for run in runs]
+        return {**(modules[0] if len(runs) == 1 else {}), "modules": modules}
+
+    def show(console: Console) -> None:
+        for run in runs:
+            if len(runs) > 1:
+                console.print(
+                    f"== {printable(run.file)}{'' if run.run else ': failed'}", style="bold"
+                )
+            if run.run:
+                show_run(console, run.run)
+        if len(runs) > 1:
+            console.print(
+                f"{sum(run.status == 0 for run in runs)} of {counted(len(runs), 'module')} passed"
+            )
+
+    files_by_note: dict[str, list[str]] = {}
+    for run in runs:
+        for note in run.run.notes if run.run else ():
+            files_by_note.setdefault(note, []).append(run.file)
+    notes = [
+        note
+        if len(runs) == 1
+        else f"{names[0] if len(names) == 1 else counted(len(names), 'module')}: {note}"
+        for note, names in files_by_note.items()
+    ]
+    emitted = "\n".join(run.run.text for run in runs if run.run and run.run.text)
+    errors = [error for run in runs for error in run.errors]
+    return Report(data, emitted or show, max(run.status for run in runs), notes, errors)

@@ -1,0 +1,6 @@
+"""Parse, measure, compare and encode shapes.
+
+Example: xlatools shape 'f32[65536,2]{1,0:T(8,128)}'
+"""
+
+DEFAULT = "show"

@@ -1,0 +1,51 @@
+"""Run HLO modules on XLA and check them against an independent reference.
+
+    module = xlatools.load("model.hlo")
+    got, expected = (xlatools.run(module, x, device=d) for d in ("cpu", "reference"))
+    assert xlatools.compare(got, expected).ok
+
+The names in `__all__`, and those that docs/python.md lists, are public. The rest may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xlatools.diagnostics import Diagnostic, EngineError, InputError, XlatoolsError
+    from xlatools.formats.load import load
+    from xlatools.ir.module import Module
+    from xlatools.jobs.api import run
+    from xlatools.values.compare import Comparison, compare
+
+__version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "Diagnostic",
+    "EngineError",
+    "InputError",
+    "Module",
+    "XlatoolsError",
+    "compare",
+    "load",
+    "run",
+]
+
+# Each name loads on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "Comparison": "values.compare",
+    "Diagnostic": "diagnostics",
+    "EngineError": "diagnostics",
+    "InputError": "diagnostics",
+    "Module": "ir.module",
+    "XlatoolsError": "diagnostics",
+    "compare": "values.compare",
+    "load": "formats.load",
+    "run": "jobs.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'xlatools' has no attribute {name!r}")
+        return getattr(import_module(f"xlatools.{_HOMES[name]}"), name)

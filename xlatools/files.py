@@ -1,0 +1,162 @@
+"""Reading users' files however they were saved, and writing files whole or not at all."""
+
+import codecs
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from typing import BinaryIO
+
+from xlatools import limits
+from xlatools.diagnostics import InputError
+from xlatools.text import bytes_text
+
+PathLike = str | os.PathLike[str]
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def display_name(path: PathLike) -> str:
+    return "<stdin>" if path == "-" else os.fspath(path)
+
+
+def unreadable(path: PathLike, error: OSError) -> InputError:
+    name = display_name(path)
+    return InputError("file.read", f"cannot read {name}: {error.strerror or error}", file=name)
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """A file's content, gunzipped if need be. `-` is standard input."""
+    try:
+        if path == "-":
+            data = _read_within_limit(sys.stdin.buffer, path)
+        else:
+            with open(path, "rb") as stream:
+                if os.fstat(stream.fileno()).st_size > limits.FILE_BYTES:
+                    raise _too_large(path)
+                data = _read_within_limit(stream, path)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return _gunzip(data, path) if data.startswith(b"\x1f\x8b") else data
+
+
+def _gunzip(data: bytes, path: PathLike) -> bytes:
+    import gzip
+    import zlib
+
+    try:
+        with gzip.GzipFile(fileobj=BytesIO(data)) as stream:
+            # Deflate shrinks data 1,032 times at most. Measure what could be past the limit.
+            if len(data) * 1032 > limits.FILE_BYTES:
+                if stream.seek(limits.FILE_BYTES + 1) > limits.FILE_BYTES:
+                    raise _too_large(path)
+                stream.rewind()
+            return stream.read()
+    except (OSError, EOFError, zlib.error) as error:
+        name = display_name(path)
+        raise InputError(
+            "file.gzip", f"{name} is a damaged or cut-off gzip file: {error}", file=name
+        ) from None
+
+
+def _read_within_limit(stream: BinaryIO, path: PathLike) -> bytes:
+    content = BytesIO()
+    while chunk := stream.read(1 << 20):
+        if content.tell() + len(chunk) > limits.FILE_BYTES:
+            raise _too_large(path)
+        content.write(chunk)
+    return content.getvalue()
+
+
+def _too_large(path: PathLike) -> InputError:
+    name = display_name(path)
+    limit = bytes_text(limits.FILE_BYTES)
+    return InputError("limit.file", f"{name} holds more than the limit of {limit}", file=name)
+
+
+def decode(data: bytes) -> str | None:
+    """The text in `data`, or None if it is binary. Knows UTF-8, -16 and -32, and Windows-1252."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    head = data[:256]
+    if encoding is None and len(head) >= 4 and len(data) % 2 == 0:
+        if not any(head[1::2]) and all(head[::2]):
+            encoding = "utf-16-le"
+        elif not any(head[::2]) and all(head[1::2]):
+            encoding = "utf-16-be"
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        text = data.decode(encoding or "cp1252", errors="replace")
+    return None if "\0" in text else text
+
+
+def read_text(path: PathLike) -> str:
+    text = decode(read_bytes(path))
+    if text is None:
+        name = display_name(path)
+        raise InputError("file.binary", f"{name} is a binary file, not text", file=name)
+    return text
+
+
+def require_writable(path: PathLike) -> None:
+    """Refuse an output path before the work is done, so that no result is lost."""
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    if path == "-" or _is_stream(path):
+        return
+    if os.path.isdir(target):
+        raise _unwritable(path, "it is a folder")
+    if not os.path.isdir(folder):
+        raise _unwritable(path, f"there is no folder {os.path.dirname(path) or folder}")
+    if not os.access(folder, os.W_OK) or (os.path.exists(target) and not os.access(path, os.W_OK)):
+        raise _unwritable(path, "Permission denied")
+
+
+def _is_stream(path: PathLike) -> bool:
+    """Devices and pipes are written in place: renaming would replace them."""
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def _unwritable(path: PathLike, why: object) -> InputError:
+    return InputError("file.write", f"cannot write {os.fspath(path)}: {why}", file=os.fspath(path))
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file at `path` only once all of it is written."""
+    if path == "-":
+        yield sys.stdout.buffer
+        return
+    require_writable(path)
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".xlatools-{os.urandom(6).hex()}.tmp")
+    try:
+        if _is_stream(path):
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        with open(draft, "xb") as stream:
+            yield stream
+        if os.path.exists(target):
+            os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+        os.replace(draft, target)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise _unwritable(path, error.strerror or error) from None
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+
+
+def write_file(path: PathLike, content: str | bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(content.encode(errors="replace") if isinstance(content, str) else content)

@@ -1,0 +1,55 @@
+"""From a module to text that both our reader and XLA's parser accept."""
+
+from xlatools.ir.metadata import TABLES, well_formed
+from xlatools.ir.module import CALL_KEYS, NAME, Computation, Instruction, Module
+from xlatools.shapes import DType
+
+_NAMING_KEYS = CALL_KEYS | {"control-predecessors"}
+_RESERVED = {*DType, "b", "ENTRY", "HloModule", "ROOT", "false", "inf", "nan", "true", *TABLES}
+_RESERVED |= {"last_tile_dim_replicate", "manual", "maximal", "replicated", "unknown", "unreduced"}
+_RESERVED |= {"mesh", "shard_as", "shard_like"}
+
+
+def print_module(module: Module, *, short: bool = False) -> str:
+    """The module's text. The short form leaves out signatures and `%` signs."""
+    header = f"HloModule {module.name}"
+    header += "".join(f", {key}={value}" for key, value in module.attributes.items())
+    parts = [header, module.frames.text] if module.frames.text else [header]
+    parts += [
+        print_computation(computation, entry=computation.name == module.entry_name, short=short)
+        for computation in module.callees_first()
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def print_computation(computation: Computation, *, entry: bool = False, short: bool = False) -> str:
+    head = _name(computation.name, short)
+    if not short:
+        head += f" {computation.signature}"
+    lines = [f"{'ENTRY ' * entry}{head} {{"]
+    root = computation.root.name
+    lines += [
+        f"  {'ROOT ' * (i.name == root)}{print_instruction(i, short=short)}" for i in computation
+    ]
+    lines.append("}" + "".join(f", {key}={value}" for key, value in computation.attributes.items()))
+    return "\n".join(lines)
+
+
+def print_instruction(instruction: Instruction, *, short: bool = False) -> str:
+    if instruction.literal is not None:
+        inside = instruction.literal
+    else:
+        inside = ", ".join([_name(operand, short) for operand in instruction.operands])
+    shape = instruction.shape.text(layout=True)
+    text = f"{_name(instruction.name, short)} = {shape} {instruction.opcode}({inside})"
+    for key, value in instruction.attributes.items():
+        if key in _NAMING_KEYS:
+            value = NAME.sub(lambda name: _name(name[0], short), value)
+        elif key == "metadata":
+            value = well_formed(value)
+        text += f", {key}={value}"
+    return text
+
+
+def _name(name: str, short: bool) -> str:
+    return name if short and name not in _RESERVED else f"%{name}"

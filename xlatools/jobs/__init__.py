@@ -1,0 +1,1 @@
+"""Whole tasks, each of which returns a record."""

@@ -1,0 +1,1 @@
+"""Timing modules, and comparing saved timings."""

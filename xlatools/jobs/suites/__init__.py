@@ -1,0 +1,1 @@
+"""Test suites: YAML cases and self-checking StableHLO programs."""

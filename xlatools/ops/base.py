@@ -1,0 +1,355 @@
+"""What every op has: declared attributes, a shape rule, a meaning and a cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from xlatools.diagnostics import Diagnostic, EngineError, InputError, did_you_mean
+from xlatools.ir import Computation, Instruction, Module
+from xlatools.ir.module import NAME
+from xlatools.shapes import Shape
+from xlatools.text import braced, counted, listed, shortened
+from xlatools.values.deferred import Array, Value
+
+T = TypeVar("T")
+O = TypeVar("O", bound="type[Op]")  # noqa: E741
+
+REGISTERED: dict[str, type[Op]] = {}
+
+ANNOTATIONS = frozenset(
+    {
+        "backend_config",
+        "control-predecessors",
+        "frontend_attributes",
+        "metadata",
+        "origin",
+        "original_value",
+        "parameter_replication",
+        "sharding",
+        "statistics",
+    }
+)
+"""Attributes that any instruction may have."""
+
+INTEGERS = ("signed", "unsigned")
+REALS = (*INTEGERS, "float")
+INEXACT = ("float", "complex")
+NUMBERS = (*REALS, "complex")
+BITS = ("pred", *INTEGERS)
+ANY = ("pred", *NUMBERS)
+_KIND_WORDS = {"signed": "signed integer", "unsigned": "unsigned integer"}
+
+_REQUIRED: Any = object()
+
+
+class OpError(InputError):
+    """An instruction breaks the rules of its opcode."""
+
+
+class Context:
+    """What an op may ask of the module around it. Only the reference can run computations."""
+
+    def __init__(self, computations: Mapping[str, Computation], *, optimised: bool = False) -> None:
+        self.computations = computations
+        self.optimised = optimised
+        """Whether a compiler has been at work, which may mix float types in one instruction."""
+
+    @staticmethod
+    def of(module: Module) -> Context:
+        return Context(module.computations, optimised=module.is_optimised)
+
+    def call(self, computation: Computation, arguments: Sequence[Value]) -> Value:
+        """The computation's result on these arguments."""
+        raise NotImplementedError
+
+    def map(self, computation: Computation, arrays: Sequence[Array]) -> list[Array]:
+        """The results of a computation of scalars, for each element of equally shaped arrays."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    parse: Callable[[str], Any] | None
+    default: Any
+    many: bool = False
+
+
+def attribute(parse: Callable[[str], T], default: T = _REQUIRED) -> T:
+    """Declare an attribute of an op. It has the name of the class variable that it is bound to."""
+    return _Attribute(parse, default)  # type: ignore[return-value]
+
+
+def callee(default: Any = _REQUIRED) -> Computation:
+    """Declare an attribute that names a computation."""
+    return _Attribute(None, default)  # type: ignore[return-value]
+
+
+def callees() -> tuple[Computation, ...]:
+    """Declare an optional attribute that lists computations."""
+    return _Attribute(None, (), many=True)  # type: ignore[return-value]
+
+
+def opcode(*names: str) -> Callable[[O], O]:
+    """Register an op for these opcodes."""
+
+    def register(kind: O) -> O:
+        REGISTERED.update(dict.fromkeys(names, kind))
+        return kind
+
+    return register
+
+
+class Op:
+    """One instruction's opcode, with its attributes parsed.
+
+    `infer` takes the operands' shapes, and its signature gives their number. `evaluate` takes their
+    values and trusts what `infer` accepted. It may return a wider type than the declared one: the
+    reference rounds each result once.
+    """
+
+    hints: ClassVar[Collection[str]] = ()
+    """Further attributes that it may have, which do not change its values."""
+    elementwise: ClassVar[bool] = False
+    """Whether it maps over operands of one shape, or over scalars among them."""
+    takes_tuples: ClassVar[bool] = False
+    """Whether operands may be tuples and tokens."""
+    takes_dynamic: ClassVar[bool] = False
+    """Whether `evaluate` is right for arrays that are trimmed to their dynamic sizes."""
+    needs_shape: ClassVar[bool] = False
+    """Whether `infer` reads the declared shape, which can then not be left out."""
+
+    _declared: ClassVar[dict[str, _Attribute]] = {}
+    _arity: ClassVar[tuple[int, bool]]
+
+    def __init_subclass__(cls) -> None:
+        own = {key: value for key, value in vars(cls).items() if isinstance(value, _Attribute)}
+        cls._declared = cls._declared | own
+        code = cls.infer.__code__
+        cls._arity = code.co_argcount - 1, bool(code.co_flags & 0x04)
+
+    def __init__(self, instruction: Instruction, context: Context) -> None:
+        self.instruction = instruction
+        self.opcode = instruction.opcode
+        self.shape = instruction.shape
+        self.context = context
+        self.operand_shapes: Sequence[Shape] = ()
+        """The declared shapes of the operands, once `result_shape` has seen them."""
+        self._faults: list[Diagnostic] = []
+        for key, declared in self._declared.items():
+            setattr(self, key, self._parse(key, declared))
+        self.stop_on_faults()
+
+    def _parse(self, key: str, declared: _Attribute) -> Any:
+        text = self.instruction.attributes.get(key)
+        if text is None:
+            if declared.default is _REQUIRED:
+                near = did_you_mean(key, self.unknown_attributes())
+                hint = "check the spelling of its attributes" if near else f"add {key}=..."
+                self.fault("attribute", f"{self.opcode} needs the attribute {key}", hint, "opcode")
+            return declared.default
+        if declared.parse is None:
+            found = [self._computation(name, key) for name in NAME.findall(text)]
+            if not declared.many and (len(found) != 1 or text.startswith("{")):
+                self.fault(
+                    "attribute", f"{key} must name one computation", f"write {key}=name", key
+                )
+            return tuple(found) if declared.many else next(iter(found), None)
+        try:
+            return declared.parse(text)
+        except ValueError as error:
+            self.fault("attribute", f"cannot read {key}={shortened(text)}", f"write {error}", key)
+            return None
+
+    def _computation(self, name: str, key: str) -> Computation | None:
+        if name not in self.context.computations:
+            hint = did_you_mean(name, self.context.computations) or "define it above its caller"
+            self.fault("callee", f"computation {name} is never defined", hint, key)
+        return self.context.computations.get(name)
+
+    def unknown_attributes(self) -> list[str]:
+        return [
+            key
+            for key in self.instruction.attributes
+            if key not in ANNOTATIONS and key not in self._declared and key not in self.hints
+        ]
+
+    @classmethod
+    def attribute_names(cls) -> list[str]:
+        return [*cls._declared, *cls.hints]
+
+    def result_shape(self, operands: Sequence[Shape]) -> Shape:
+        """The shape that follows from the operands. Raises OpError with every broken rule."""
+        self.operand_shapes = operands
+        least, variadic = self._arity
+        if len(operands) < least or (len(operands) > least and not variadic):
+            wanted = f"{'at least ' * variadic}{counted(least, 'operand')}"
+            message = f"{self.opcode} takes {wanted}, not {len(operands)}"
+            raise self.refusal("operands", message, f"give it {wanted}", "opcode")
+        if not self.takes_tuples:
+            for i, operand in enumerate(operands):
+                if not operand.is_array:
+                    message = f"operand {i} of {self.opcode} must be an array, not {operand}"
+                    self.fault("operands", message, "take an array out with get-tuple-element", i)
+            if self.needs_shape and not self.shape.is_array:
+                message = f"{self.opcode} must be declared with the shape of an array"
+                self.fault("shape", message, "write the shape before the opcode", "shape")
+            self.stop_on_faults()
+        shape = self.infer(*operands)
+        self.stop_on_faults()
+        return shape
+
+    def infer(self, *operands: Any, **_: Any) -> Shape:
+        raise NotImplementedError
+
+    def evaluate(self, *operands: Any, **_: Any) -> Value:
+        raise self.unsupported(f"the reference cannot evaluate {self.opcode}")
+
+    def flops(self, *operands: Any, **_: Any) -> int:
+        """Its arithmetic on operands of these shapes, apart from the computations that it calls."""
+        return 0
+
+    def applications(self, *operands: Any, **_: Any) -> int:
+        """How many times it applies each computation that it calls. A loop counts once."""
+        return 1
+
+    # Reporting
+
+    def fault(self, rule: str, message: str, hint: str, at: str | int | None = None) -> None:
+        """Note a broken rule and go on. `at` is a part of the instruction, as in `span`."""
+        span = self.instruction.span(at)
+        self._faults.append(Diagnostic(f"{self.opcode}.{rule}", message, hint, span))
+
+    def refusal(self, rule: str, message: str, hint: str, at: str | int | None = None) -> OpError:
+        """The error for a broken rule that later checks depend on, with all noted before it."""
+        self.fault(rule, message, hint, at)
+        faults, self._faults = self._faults, []
+        return OpError.of(faults)
+
+    def stop_on_faults(self) -> None:
+        if self._faults:
+            faults, self._faults = self._faults, []
+            raise OpError.of(faults)
+
+    def unsupported(self, message: str, hint: str | None = None) -> EngineError:
+        message = f"{message} (instruction {self.instruction.name})"
+        return EngineError("reference.unsupported", message, hint, self.instruction.span("opcode"))
+
+    # Checks that many ops share. Each says whether it passed.
+
+    @property
+    def mixes_precision(self) -> bool:
+        """Whether float types may differ here, as they do in what the TPU compiler writes."""
+        return self.context.optimised or any(leaf.layout.tiles for leaf in self.shape.leaves())
+
+    def declares_other_precision(self, inferred: Shape) -> bool:
+        return self.mixes_precision and self.shape.compatible(inferred, ignore_precision=True)
+
+    def check_kind(self, x: Shape, kinds: Collection[str], at: str | int = 0) -> bool:
+        if x.dtype.kind not in kinds:
+            words = listed(_KIND_WORDS.get(kind, kind) for kind in kinds).replace(" and ", " or ")
+            self.fault(
+                "type", f"{self.opcode} is not defined for {x.dtype}", f"use {words} elements", at
+            )
+        return x.dtype.kind in kinds
+
+    def check_same_type(self, a: Shape, b: Shape, at: str | int, rule: str = "type") -> bool:
+        same = a.dtype is b.dtype or (
+            a.dtype.is_float and b.dtype.is_float and self.mixes_precision
+        )
+        if not same:
+            self.fault(rule, f"{a} and {b} differ in element type", "convert one of them", at)
+        return same
+
+    def check_same_dims(self, a: Shape, b: Shape, at: str | int, rule: str = "dims") -> bool:
+        if a.dims != b.dims:
+            hint = "HLO does not broadcast by itself: add a broadcast or a reshape"
+            self.fault(rule, f"{a} and {b} differ in dimensions", hint, at)
+        return a.dims == b.dims
+
+    def check_scalar(self, x: Shape, role: str, at: int) -> bool:
+        if not x.is_scalar:
+            self.fault("scalar", f"{role} must be a scalar, not {x}", "reshape it to []", at)
+        return x.is_scalar
+
+    def check_is(
+        self, x: Shape, wanted: Shape, role: str, at: str | int, rule: str = "operands"
+    ) -> bool:
+        fine = x.compatible(wanted) or (
+            self.mixes_precision and x.compatible(wanted, ignore_precision=True)
+        )
+        if not fine:
+            self.fault(rule, f"{role} is {x}, but must be {wanted}", "make the two agree", at)
+        return fine
+
+    def check_axes(self, key: str, x: Shape, rule: str = "dimensions") -> bool:
+        """The attribute `key` names dimensions of `x`, none of them twice."""
+        axes: tuple[int, ...] = getattr(self, key)
+        if outside := [axis for axis in axes if not 0 <= axis < x.rank]:
+            message = (
+                f"{key} names dimension {outside[0]}, but {x} has {counted(x.rank, 'dimension')}"
+            )
+            self.fault(rule, message, f"use 0 to {x.rank - 1}" if x.rank else "use {}", key)
+        elif len(set(axes)) < len(axes):
+            self.fault(rule, f"{key}={braced(axes)} repeats a dimension", "name each once", key)
+        else:
+            return True
+        return False
+
+    def check_one_per_axis(self, key: str, x: Shape, rule: str = "rank") -> bool:
+        count = len(getattr(self, key))
+        if count != x.rank:
+            entries = counted(count, "entry", "entries")
+            message = f"{key} has {entries}, but {x} has {counted(x.rank, 'dimension')}"
+            self.fault(rule, message, "give one entry for each dimension", key)
+        return count == x.rank
+
+    def the_axis(self, x: Shape) -> int:
+        """The one dimension of `x` that `dimensions` must name."""
+        axes: tuple[int, ...] = vars(self)["dimensions"]
+        if len(axes) != 1:
+            message = f"{self.opcode} works along one dimension, not {braced(axes)}"
+            self.fault("dimensions", message, "name exactly one", "dimensions")
+        self.check_axes("dimensions", x)
+        self.stop_on_faults()
+        return axes[0]
+
+    def check_callee(
+        self,
+        key: str,
+        parameters: Sequence[Shape],
+        result: Shape | None = None,
+        rule: str = "callee",
+    ) -> None:
+        self.check_signature(getattr(self, key), key, parameters, result, rule)
+
+    def check_signature(
+        self,
+        computation: Computation,
+        key: str,
+        parameters: Sequence[Shape],
+        result: Shape | None = None,
+        rule: str = "callee",
+    ) -> None:
+        name, signature = computation.name, computation.signature
+        if len(signature.parameters) != len(parameters):
+            takes = counted(len(signature.parameters), "parameter")
+            message = f"{name} takes {takes}, but {self.opcode} passes {len(parameters)}"
+            self.fault(rule, message, f"it must take {Shape.tuple_of(parameters)}", key)
+        else:
+            for i, (declared, passed) in enumerate(
+                zip(signature.parameters, parameters, strict=True)
+            ):
+                if declared is not passed:
+                    self.check_is(declared, passed, f"parameter {i} of {name}", key, rule)
+        if result is not None:
+            self.check_is(signature.result, result, f"the result of {name}", key, rule)
+
+
+def one_or_tuple(shapes: Sequence[Shape]) -> Shape:
+    return shapes[0] if len(shapes) == 1 else Shape.tuple_of(shapes)
+
+
+def one_or_many(arrays: Sequence[Array]) -> Value:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)

@@ -1,0 +1,71 @@
+"""The computations that reductions and scatters combine elements with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xlatools.ir import Computation
+from xlatools.ops.base import Op, one_or_tuple
+from xlatools.shapes import Shape
+from xlatools.values.arrays import dtype_of, in_double, widened
+from xlatools.values.deferred import Array, np
+
+_UFUNCS = {
+    "add": "add",
+    "multiply": "multiply",
+    "maximum": "maximum",
+    "minimum": "minimum",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+}
+
+
+def simple_opcode(computation: Computation) -> str | None:
+    """The opcode, if the computation is just one commutative op on its two parameters."""
+    root, names = computation.root, [parameter.name for parameter in computation.parameters]
+    simple = root.opcode in _UFUNCS and len(names) == 2 and sorted(root.operands) == sorted(names)
+    return root.opcode if simple else None
+
+
+def as_ufunc(computation: Computation) -> Any:
+    """NumPy's function for a simple computation, or None."""
+    name = simple_opcode(computation)
+    return name and getattr(np, _UFUNCS[name])
+
+
+def accumulator(x: Array, ufunc: Any) -> Array:
+    """`x` in the type to accumulate in: f64 where each step would round."""
+    rounds = dtype_of(x).is_inexact and ufunc in (np.add, np.multiply)
+    return in_double(x) if rounds else widened(x)
+
+
+def check_combiner(op: Op, key: str, values: Sequence[Shape], rule: str = "callee") -> list[Shape]:
+    """The combiner takes two scalars for each of `values`, and gives one. Returns those."""
+    computation: Computation = getattr(op, key)
+    scalars = [Shape(value.dtype) for value in values]
+    op.check_callee(key, scalars * 2, None, rule)
+    result = computation.root.shape
+    wanted = Shape.tuple_of(scalars) if result.is_tuple else one_or_tuple(scalars)
+    op.check_is(result, wanted, f"the result of {computation.name}", key, rule)
+    op.stop_on_faults()
+    return result.arrays()
+
+
+def check_reduction(op: Op, operands: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
+    """Check N inputs and N initial values. Returns the first input and the scalar results."""
+    count, odd = divmod(len(operands), 2)
+    if odd:
+        message = (
+            f"{op.opcode} needs an initial value for each input, but has {len(operands)} operands"
+        )
+        raise op.refusal(
+            "operands", message, "list the inputs, then their initial values", "opcode"
+        )
+    inputs, initial = operands[:count], operands[count:]
+    for i, (x, value) in enumerate(zip(inputs, initial, strict=True)):
+        op.check_same_dims(inputs[0], x, i)
+        op.check_scalar(value, "an initial value", count + i)
+        op.check_same_type(x, value, count + i)
+    return inputs[0], check_combiner(op, "to_apply", initial)

@@ -1,0 +1,138 @@
+"""Calls, fusions, loops and branches."""
+
+from __future__ import annotations
+
+from xlatools.ir import Computation
+from xlatools.ir.config import backend_config
+from xlatools.ops.attributes import one_of
+from xlatools.ops.base import Op, attribute, callee, callees, opcode
+from xlatools.shapes import DType, Shape
+from xlatools.text import counted
+from xlatools.values.deferred import Array, Value, np
+
+
+class _Calling(Op):
+    takes_tuples = takes_dynamic = True
+
+
+@opcode("call")
+class Call(_Calling):
+    """The result of a computation on the operands."""
+
+    to_apply: Computation = callee()
+    hints = ("is_composite", "output_to_operand_aliasing")
+    elementwise = True  # as far as its callee is
+
+    def infer(self, *operands: Shape) -> Shape:
+        self.check_callee("to_apply", operands)
+        return self.to_apply.root.shape
+
+    def evaluate(self, *operands: Value) -> Value:
+        return self.context.call(self.to_apply, operands)
+
+
+@opcode("fusion")
+class Fusion(_Calling):
+    """A call that was compiled as one kernel. On a TPU its settings may reverse the result."""
+
+    kind: str = attribute(one_of("kLoop", "kInput", "kOutput", "kCustom"))
+    calls: Computation = callee()
+    hints = ("output_to_operand_aliasing",)
+    elementwise = True  # as far as its callee is
+
+    @property
+    def reversed_axes(self) -> tuple[int, ...]:
+        text = self.instruction.attributes.get("backend_config", "")
+        if "output_reverse_dimensions" not in text or '"output_reverse_dimensions":[]' in text:
+            return ()
+        try:
+            window = backend_config(self.instruction).get("window_config", {})
+            return tuple(map(int, window.get("output_reverse_dimensions", ())))
+        except (AttributeError, TypeError, ValueError):
+            message = "cannot read output_reverse_dimensions"
+            raise self.refusal(
+                "attribute", message, "it must list integers", "backend_config"
+            ) from None
+
+    def infer(self, *operands: Shape) -> Shape:
+        self.check_callee("calls", operands)
+        result = self.calls.root.shape
+        axes = self.reversed_axes
+        if result.is_array and not (
+            set(axes) <= set(range(result.rank)) and len(set(axes)) == len(axes)
+        ):
+            message = f"output_reverse_dimensions {list(axes)} does not suit {result}"
+            self.fault("dimensions", message, "name each dimension at most once", "backend_config")
+        return result
+
+    def require_one_reversed_output(self) -> None:
+        if not self.shape.is_array:
+            raise self.unsupported(
+                "which results of a fusion output_reverse_dimensions reverses is not known"
+            )
+
+    def evaluate(self, *operands: Value) -> Value:
+        result = self.context.call(self.calls, operands)
+        if axes := self.reversed_axes:
+            self.require_one_reversed_output()
+            return np.flip(result, axes)
+        return result
+
+
+@opcode("while")
+class While(_Calling):
+    """Applies the body to the state for as long as the condition holds."""
+
+    condition: Computation = callee()
+    body: Computation = callee()
+
+    def infer(self, state: Shape) -> Shape:
+        self.check_callee("condition", [state], Shape(DType.PRED))
+        self.check_callee("body", [state], state)
+        return state
+
+    def evaluate(self, state: Value) -> Value:
+        while self.context.call(self.condition, [state]):
+            state = self.context.call(self.body, [state])
+        return state
+
+
+@opcode("conditional")
+class Conditional(_Calling):
+    """One branch, on its own operand. An index out of range takes the last branch."""
+
+    true_computation: Computation = callee(None)
+    false_computation: Computation = callee(None)
+    branch_computations: tuple[Computation, ...] = callees()
+
+    @property
+    def branches(self) -> tuple[Computation, ...]:
+        pair = (self.true_computation, self.false_computation)
+        return self.branch_computations or tuple(branch for branch in pair if branch is not None)
+
+    def infer(self, selector: Shape, *operands: Shape) -> Shape:
+        branches = self.branches
+        if not selector.is_scalar or selector.dtype not in (DType.PRED, DType.S32):
+            self.fault("selector", f"the selector cannot be {selector}", "use pred[] or s32[]", 0)
+        elif (selector.dtype is DType.PRED) == bool(self.branch_computations):
+            hint = "pred goes with true_computation and false_computation, s32 with branch_computations"
+            self.fault("selector", f"the branches do not suit a selector of {selector}", hint, 0)
+        if (
+            not branches
+            or len(branches) != len(operands)
+            or (selector.dtype is DType.PRED and len(branches) != 2)
+        ):
+            message = f"{counted(len(branches), 'branch', 'branches')} for {counted(len(operands), 'operand')}"
+            raise self.refusal(
+                "operands", message, "give the selector, then an operand for each branch", "opcode"
+            )
+        result = branches[0].root.shape
+        for branch, operand in zip(branches, operands, strict=True):
+            self.check_signature(branch, "opcode", [operand], result)
+        return result
+
+    def evaluate(self, selector: Array, *operands: Value) -> Value:
+        index = int(not selector) if selector.dtype == bool else int(selector)
+        if not 0 <= index < len(operands):
+            index = -1
+        return self.context.call(self.branches[index], [operands[index]])

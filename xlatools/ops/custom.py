@@ -1,0 +1,77 @@
+"""`custom-call`. Only LAPACK's factorisations have a meaning here; passes/library has the rest."""
+
+from __future__ import annotations
+
+from xlatools.ir import Computation
+from xlatools.ir.config import backend_config
+from xlatools.ops.base import Op, attribute, callee, callees, opcode
+from xlatools.ops.lapack import routine_for
+from xlatools.shapes import Shape
+from xlatools.values.deferred import Value
+
+
+def _quoted(text: str) -> str:
+    if len(text) < 2 or text[0] != '"' or text[-1] != '"':
+        raise ValueError("a name in double quotes")
+    return text[1:-1]
+
+
+@opcode("custom-call")
+class CustomCall(Op):
+    """A call of a function outside the module."""
+
+    custom_call_target: str = attribute(_quoted)
+    called_computations: tuple[Computation, ...] = callees()
+    to_apply: Computation = callee(None)
+    hints = (
+        "api_version",
+        "batch_group_count",
+        "custom_call_has_side_effect",
+        "dim_labels",
+        "feature_group_count",
+        "literal",
+        "operand_layout_constraints",
+        "operand_precision",
+        "output_to_operand_aliasing",
+        "padding_type",
+        "schedule",
+        "window",
+    )
+    takes_tuples = needs_shape = True
+
+    def infer(self, *operands: Shape) -> Shape:
+        found = routine_for(self.custom_call_target)
+        if found:
+            routine, dtype = found
+            results = self.shape.arrays()
+            if (len(operands), len(results)) != (routine.operands, routine.results):
+                message = f"{self.custom_call_target} takes {routine.operands} and gives {routine.results} arrays"
+                self.fault(
+                    "lapack", message, "use the signature that JAX emits", "custom_call_target"
+                )
+            elif operands[0].dtype is not dtype or operands[0].rank < 2:
+                message = f"{self.custom_call_target} takes matrices of {dtype}, not {operands[0]}"
+                self.fault("lapack", message, "the letter after lapack_ names the type", 0)
+            elif routine.in_place:
+                self.check_is(results[0], operands[0], "the first result", "shape", "lapack")
+        return self.shape
+
+    def evaluate(self, *operands: Value) -> Value:
+        found = routine_for(self.custom_call_target)
+        if found is None:
+            raise self.unsupported(
+                f"the meaning of the custom call {self.custom_call_target} is not known"
+            )
+        try:
+            results = found[0].batched(
+                operands, self.shape.arrays(), backend_config(self.instruction)
+            )
+        except ValueError as error:
+            raise self.unsupported(
+                f"the shapes do not suit {self.custom_call_target}: {error}"
+            ) from None
+        return tuple(results) if self.shape.is_tuple else results[0]
+
+    def flops(self, *operands: Shape) -> int:
+        found = routine_for(self.custom_call_target)
+        return int(found[0].cost * operands[0].size * min(operands[0].dims[-2:])) if found else 0

@@ -1,0 +1,326 @@
+"""Arithmetic, logic, comparison and selection, element by element.
+
+Narrow floats are computed in f32 and functions beyond arithmetic in f64, then rounded once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from xlatools.ops import integers
+from xlatools.ops.attributes import one_of
+from xlatools.ops.base import ANY, BITS, INEXACT, INTEGERS, NUMBERS, REALS, Op, attribute, opcode
+from xlatools.shapes import DType, Shape
+from xlatools.values.arrays import dtype_of, in_double, total_order, widened
+from xlatools.values.deferred import Array, np
+
+FLOATS = ("float",)
+Function = Callable[..., Any]
+
+
+class Meaning(NamedTuple):
+    kinds: tuple[str, ...]
+    function: Function
+    transcendental: bool = False
+
+
+def _numpy(name: str) -> Function:
+    return lambda *arrays: getattr(np, name)(*map(widened, arrays))
+
+
+def _precise(kinds: tuple[str, ...], function: str | Function) -> Meaning:
+    def in_f64(*arrays: Array) -> Any:
+        compute = getattr(np, function) if isinstance(function, str) else function
+        return compute(*map(in_double, arrays))
+
+    return Meaning(kinds, in_f64, transcendental=True)
+
+
+def _by_kind(exact: Function, inexact: Function) -> Function:
+    return lambda *arrays: (inexact if dtype_of(arrays[0]).is_inexact else exact)(*arrays)
+
+
+def _sign(x: Array) -> Array:
+    return np.where(x == 0, x, np.sign(x) if x.dtype.kind != "c" else x / np.abs(in_double(x)))
+
+
+def _round_away(x: Array) -> Array:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _logistic(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def _log_plus_one(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    # NumPy's complex log1p adds the 1 first, which loses a small argument.
+    near = _complex(
+        0.5 * np.log1p(x.real * (2 + x.real) + x.imag**2), np.arctan2(x.imag, 1 + x.real)
+    )
+    return np.where(np.abs(x) < 0.5, near, np.log1p(x))
+
+
+def _complex(real: Array, imaginary: Array) -> Array:
+    real, imaginary = np.broadcast_arrays(real, imaginary)
+    result = np.empty(real.shape, np.result_type(real, imaginary, np.complex64))
+    result.real, result.imag = real, imaginary
+    return result
+
+
+def _atan2(y: Array, x: Array) -> Any:
+    if y.dtype.kind != "c":
+        return np.arctan2(y, x)
+    return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
+
+
+def maximum(x: Array, y: Array) -> Array:
+    return _extreme(np.maximum, np.bitwise_and, widened(x), widened(y))
+
+
+def minimum(x: Array, y: Array) -> Array:
+    return _extreme(np.minimum, np.bitwise_or, widened(x), widened(y))
+
+
+def _extreme(pick: Function, merge_signs: Function, x: Array, y: Array) -> Array:
+    """NaN wins, and -0 counts as less than 0."""
+    result: Array = np.asarray(pick(x, y))
+    if result.dtype.kind == "f" and x.dtype == y.dtype and (tied := x == y).any():
+        bits = f"u{x.itemsize}"
+        return np.where(
+            tied, np.asarray(merge_signs(x.view(bits), y.view(bits))).view(x.dtype), result
+        )
+    return result
+
+
+def _fused_multiply_add(x: Array, y: Array, z: Array) -> Array:
+    a, b, c = map(in_double, (x, y, z))
+    product = a * b
+    plain: Array = product + c
+    if dtype_of(x) is not DType.F64:
+        return plain  # the product was exact
+    # Recover what the product and the sum rounded away (Dekker, Knuth), and add it back.
+    (a1, a2), (b1, b2) = _halves(a), _halves(b)
+    product_error = a2 * b2 - (((product - a1 * b1) - a2 * b1) - a1 * b2)
+    added = plain - product
+    error = (product - (plain - added)) + (c - added) + product_error
+    return np.where(np.isfinite(error) & (error != 0), plain + error, plain)
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+UNARY = {
+    "abs": Meaning(("signed", *INEXACT), _numpy("abs")),
+    "negate": Meaning(NUMBERS, _numpy("negative")),
+    "sign": Meaning(("signed", *INEXACT), lambda x: _sign(widened(x))),
+    "not": Meaning(BITS, _numpy("invert")),
+    "count-leading-zeros": Meaning(INTEGERS, integers.count_leading_zeros),
+    "popcnt": Meaning(INTEGERS, integers.population_count),
+    "ceil": Meaning(FLOATS, _numpy("ceil")),
+    "floor": Meaning(FLOATS, _numpy("floor")),
+    "round-nearest-afz": Meaning(FLOATS, lambda x: _round_away(widened(x))),
+    "round-nearest-even": Meaning(FLOATS, _numpy("rint")),
+    "is-finite": Meaning(FLOATS, _numpy("isfinite")),
+    "real": Meaning(INEXACT, _numpy("real")),
+    "imag": Meaning(INEXACT, _numpy("imag")),
+    "exponential": _precise(INEXACT, "exp"),
+    "exponential-minus-one": _precise(INEXACT, "expm1"),
+    "exp2": _precise(INEXACT, "exp2"),
+    "log": _precise(INEXACT, "log"),
+    "log-plus-one": _precise(INEXACT, _log_plus_one),
+    "log2": _precise(INEXACT, "log2"),
+    "logistic": _precise(INEXACT, _logistic),
+    "sqrt": _precise(INEXACT, "sqrt"),
+    "rsqrt": _precise(INEXACT, lambda x: 1 / np.sqrt(x)),
+    "cbrt": _precise(INEXACT, lambda x: x ** (1 / 3) if x.dtype.kind == "c" else np.cbrt(x)),
+    "sine": _precise(INEXACT, "sin"),
+    "cosine": _precise(INEXACT, "cos"),
+    "tan": _precise(INEXACT, "tan"),
+    "asin": _precise(INEXACT, "arcsin"),
+    "acos": _precise(INEXACT, "arccos"),
+    "sinh": _precise(INEXACT, "sinh"),
+    "cosh": _precise(INEXACT, "cosh"),
+    "tanh": _precise(INEXACT, "tanh"),
+    "asinh": _precise(INEXACT, "arcsinh"),
+    "acosh": _precise(INEXACT, "arccosh"),
+    "atanh": _precise(INEXACT, "arctanh"),
+    "erf": _precise(FLOATS, lambda x: import_module("scipy.special").erf(x)),
+}
+
+BINARY = {
+    "add": Meaning(ANY, _numpy("add")),
+    "subtract": Meaning(NUMBERS, _numpy("subtract")),
+    "multiply": Meaning(ANY, _numpy("multiply")),
+    "divide": Meaning(NUMBERS, _by_kind(integers.divide, _numpy("divide"))),
+    "remainder": Meaning(REALS, _by_kind(integers.remainder, _numpy("fmod"))),
+    "power": Meaning(NUMBERS, _by_kind(integers.power, _precise(INEXACT, "power").function), True),
+    "maximum": Meaning(ANY, maximum),
+    "minimum": Meaning(ANY, minimum),
+    "and": Meaning(BITS, _numpy("bitwise_and")),
+    "or": Meaning(BITS, _numpy("bitwise_or")),
+    "xor": Meaning(BITS, _numpy("bitwise_xor")),
+    "shift-left": Meaning(INTEGERS, integers.shift_left),
+    "shift-right-logical": Meaning(INTEGERS, integers.shift_right_logical),
+    "shift-right-arithmetic": Meaning(INTEGERS, integers.shift_right_arithmetic),
+    "mulhi": Meaning(INTEGERS, integers.multiply_high),
+    "atan2": _precise(INEXACT, _atan2),
+    "complex": Meaning(FLOATS, _complex),
+}
+
+
+class Elementwise(Op):
+    elementwise = takes_dynamic = True
+
+    def common(self, *operands: Shape, first: int = 0) -> Shape:
+        """The shape that the operands must share. `first` is the position of the first."""
+        for i, other in enumerate(operands[1:], first + 1):
+            self.check_same_type(operands[0], other, i)
+            self.check_same_dims(operands[0], other, i)
+        self.stop_on_faults()
+        return reduce(merged, operands)
+
+    def flops(self, *operands: Shape) -> int:
+        return self.shape.size
+
+
+def merged(a: Shape, b: Shape) -> Shape:
+    """Of two shapes with equal dimensions: the wider type, dynamic where either is."""
+    if a.dtype is b.dtype and a.dynamic == b.dynamic:
+        return a
+    dtype = a.dtype if a.dtype.bits >= b.dtype.bits else b.dtype
+    return Shape(dtype, a.dims, tuple(map(max, a.dynamic, b.dynamic)))
+
+
+@opcode(*UNARY)
+class Unary(Elementwise):
+    """A function of each element."""
+
+    hints = ("result_accuracy",)
+
+    def infer(self, x: Shape) -> Shape:
+        self.check_kind(x, UNARY[self.opcode].kinds)
+        if self.opcode in ("abs", "real", "imag"):
+            return x.with_dtype(x.dtype.real)
+        return x.with_dtype(DType.PRED) if self.opcode == "is-finite" else x
+
+    def evaluate(self, x: Array) -> Any:
+        return UNARY[self.opcode].function(x)
+
+
+@opcode(*BINARY)
+class Binary(Elementwise):
+    """A function of each pair of elements."""
+
+    def infer(self, x: Shape, y: Shape) -> Shape:
+        self.check_kind(x, BINARY[self.opcode].kinds)
+        result = self.common(x, y)
+        if self.opcode != "complex":
+            return result
+        if result.dtype not in (DType.F32, DType.F64):
+            self.fault("type", f"no complex type has {result.dtype} parts", "use f32 or f64", 0)
+        return result.with_dtype(result.dtype.complex)
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        return BINARY[self.opcode].function(x, y)
+
+
+@opcode("fma")
+class FusedMultiplyAdd(Elementwise):
+    """x * y + z, rounded once."""
+
+    def infer(self, x: Shape, y: Shape, z: Shape) -> Shape:
+        self.check_kind(x, FLOATS)
+        return self.common(x, y, z)
+
+    def evaluate(self, x: Array, y: Array, z: Array) -> Array:
+        return _fused_multiply_add(x, y, z)
+
+    def flops(self, *operands: Shape) -> int:
+        return 2 * self.shape.size
+
+
+_DIRECTIONS = {
+    "EQ": "equal",
+    "NE": "not_equal",
+    "LT": "less",
+    "LE": "less_equal",
+    "GT": "greater",
+    "GE": "greater_equal",
+}
+_COMPARISON_KINDS = {
+    "FLOAT": INEXACT,
+    "TOTALORDER": FLOATS,
+    "SIGNED": ("signed",),
+    "UNSIGNED": ("unsigned", "pred"),
+}
+
+
+@opcode("compare")
+class Compare(Elementwise):
+    """IEEE comparison; or a total order; or a weak one, with NaNs equal and above all numbers."""
+
+    direction: str = attribute(one_of(*_DIRECTIONS))
+    type: str | None = attribute(one_of(*_COMPARISON_KINDS), None)
+    order: str | None = attribute(one_of("PARTIAL", "TOTAL", "WEAK"), None)
+
+    def infer(self, x: Shape, y: Shape) -> Shape:
+        if self.type and x.dtype.kind not in _COMPARISON_KINDS[self.type]:
+            self.fault("type", f"type={self.type} does not suit {x.dtype}", "leave it out", "type")
+        return self.common(x, y).with_dtype(DType.PRED)
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        relation = getattr(np, _DIRECTIONS[self.direction])
+        total = self.type == "TOTALORDER" or self.order == "TOTAL"
+        if total and x.dtype == y.dtype and dtype_of(x).is_float:
+            return relation(total_order(x), total_order(y))
+        x, y = widened(x), widened(y)
+        if x.dtype.kind == "f" and total:
+            return relation(total_order(in_double(x)), total_order(in_double(y)))
+        if x.dtype.kind == "f" and self.order == "WEAK":
+            a, b = np.isnan(x), np.isnan(y)
+            return np.where(a | b, relation(a, b), relation(x, y))
+        return relation(x, y)
+
+
+@opcode("select")
+class Select(Elementwise):
+    """One operand where the predicate holds, and the other elsewhere."""
+
+    def infer(self, predicate: Shape, on_true: Shape, on_false: Shape) -> Shape:
+        if predicate.dtype is not DType.PRED:
+            self.fault(
+                "type", f"the predicate is {predicate}, not pred", "compare or convert it", 0
+            )
+        if not predicate.is_scalar:
+            self.check_same_dims(predicate, on_true, 0)
+        result = self.common(on_true, on_false, first=1)
+        return result if predicate.is_scalar else merged(result, predicate.with_dtype(result.dtype))
+
+    def evaluate(self, predicate: Array, on_true: Array, on_false: Array) -> Array:
+        if on_true.dtype != on_false.dtype:
+            on_true, on_false = widened(on_true), widened(on_false)
+        return np.where(predicate, on_true, on_false)
+
+
+@opcode("clamp")
+class Clamp(Elementwise):
+    """min(max(x, low), high). The bounds may be scalars."""
+
+    def infer(self, low: Shape, x: Shape, high: Shape) -> Shape:
+        for at, bound in ((0, low), (2, high)):
+            self.check_same_type(bound, x, at)
+            if not bound.is_scalar:
+                self.check_same_dims(bound, x, at)
+        return x
+
+    def evaluate(self, low: Array, x: Array, high: Array) -> Array:
+        return minimum(maximum(x, low), high)

@@ -1,0 +1,383 @@
+"""`gather` and `scatter`, which share their dimension numbers under different names.
+
+Rules carry their numbers in the StableHLO specification, such as `gather.C21`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import ClassVar
+
+from xlatools.ir import Computation
+from xlatools.ops.attributes import boolean, integer, integers
+from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
+from xlatools.ops.combiners import accumulator, as_ufunc, check_combiner
+from xlatools.shapes import Shape
+from xlatools.text import braced, counted
+from xlatools.values.arrays import cast, widened
+from xlatools.values.deferred import Array, Value, np
+
+Axes = tuple[int, ...]
+
+_RULES = {  # the numbers in gather and in scatter
+    "rank": ("C1", "C2"),
+    "vector": ("C2", "C22"),
+    "map length": ("C3", "C19"),
+    "window order": ("C4", "C7"),
+    "window range": ("C5", "C8"),
+    "dropped overlap": ("C6", "C9"),
+    "dropped order": ("C7", "C10"),
+    "dropped range": ("C8", "C11"),
+    "batching order": ("C10", "C12"),
+    "batching range": ("C11", "C13"),
+    "paired unique": ("C13", "C14"),
+    "paired range": ("C14", "C15"),
+    "paired vector": ("C15", "C16"),
+    "paired count": ("C16", "C17"),
+    "paired size": ("C17", "C18"),
+    "map overlap": ("C18", "C20"),
+    "map range": ("C19", "C21"),
+}
+
+
+class _Indexed(Op):
+    """The windows of an operand that an array of start indices picks."""
+
+    index_vector_dim: int = attribute(integer)
+    indices_are_sorted: bool = attribute(boolean, False)
+
+    keys: ClassVar[tuple[str, str, str, str, str]]
+    """Its names for the window, dropped, mapped, operand batching and paired index dimensions."""
+
+    @property
+    def roles(self) -> tuple[Axes, Axes, Axes, Axes, Axes]:
+        window, dropped, mapped, batching, paired = (getattr(self, key) for key in self.keys)
+        return window, dropped, mapped, batching, paired
+
+    def rule(self, name: str) -> str:
+        return _RULES[name][self.opcode == "scatter"]
+
+    def batch_axes(self, rank: int) -> list[int]:
+        """The dimensions of the indices that count windows."""
+        return [axis for axis in range(rank) if axis != self.index_vector_dim]
+
+    def window_axes(self, rank: int) -> list[int]:
+        """The dimensions of the operand that a window keeps."""
+        _, dropped, _, batching, _ = self.roles
+        return [axis for axis in range(rank) if axis not in dropped + batching]
+
+    def check_numbers(self, x: Shape, indices: Shape, at: int) -> None:
+        window, dropped, mapped, batching, _ = self.roles
+        window_key, dropped_key, map_key, batching_key, _ = self.keys
+        if not indices.dtype.is_integer:
+            self.fault(
+                "I2", f"the indices are {indices.dtype}, not integers", "convert them to s32", at
+            )
+        if len(window) + len(dropped) + len(batching) != x.rank:
+            message = (
+                f"{x} has {counted(x.rank, 'dimension')}, but {window_key} has {len(window)}, "
+                f"{dropped_key} {len(dropped)} and {batching_key} {len(batching)}"
+            )
+            self.fault(
+                self.rule("rank"), message, f"the three lengths must add up to {x.rank}", window_key
+            )
+        if self.check_vector(indices):
+            rank = len(self.batch_axes(indices.rank)) + len(window)
+            self.check_range(
+                window_key,
+                rank,
+                "the result" if self.opcode == "gather" else "the updates",
+                "window",
+            )
+        self.check_order(window_key, "window order", strictly=True)
+        self.check_order(dropped_key, "dropped order")
+        self.check_order(batching_key, "batching order")
+        for key, name in ((dropped_key, "dropped"), (batching_key, "batching"), (map_key, "map")):
+            self.check_range(key, x.rank, str(x), name)
+        for key, axes, name in (
+            (dropped_key, dropped, "dropped overlap"),
+            (map_key, mapped, "map overlap"),
+        ):
+            if twice := [axis for axis in axes + batching if (axes + batching).count(axis) > 1]:
+                where = f"{key} and {batching_key}" if batching else key
+                self.fault(
+                    self.rule(name),
+                    f"dimension {twice[0]} is named twice in {where}",
+                    "name it once",
+                    key,
+                )
+        self.check_pairs(x, indices)
+
+    def check_vector(self, indices: Shape) -> bool:
+        axis, key = self.index_vector_dim, self.keys[2]
+        if not 0 <= axis <= indices.rank:
+            hint = f"use 0 to {indices.rank}; {indices.rank} means that each index is one number"
+            self.fault(
+                self.rule("vector"),
+                f"index_vector_dim={axis} is outside {indices}",
+                hint,
+                "index_vector_dim",
+            )
+            return False
+        length, count = (*indices.dims, 1)[axis], len(self.roles[2])
+        if count != length:
+            message = (
+                f"{key} has {counted(count, 'entry', 'entries')}, but each index vector has {length} "
+                f"(index_vector_dim={axis} of {indices})"
+            )
+            hint = f"name {counted(length, 'operand dimension')}, or change index_vector_dim"
+            self.fault(self.rule("map length"), message, hint, key)
+        return True
+
+    def check_order(self, key: str, name: str, *, strictly: bool = False) -> None:
+        axes = getattr(self, key)
+        wanted = sorted(set(axes) if strictly else axes)
+        if list(axes) != wanted:
+            message = f"{key}={braced(axes)} must be ascending{', without repeats' * strictly}"
+            self.fault(self.rule(name), message, f"write {braced(wanted)}", key)
+
+    def check_range(self, key: str, rank: int, owner: str, name: str) -> bool:
+        outside = [axis for axis in getattr(self, key) if not 0 <= axis < rank]
+        if outside:
+            message = (
+                f"{key} names dimension {outside[0]}, but {owner} has {counted(rank, 'dimension')}"
+            )
+            self.fault(
+                self.rule(f"{name} range"),
+                message,
+                f"use 0 to {rank - 1}" if rank else "use {}",
+                key,
+            )
+        return not outside
+
+    def check_pairs(self, x: Shape, indices: Shape) -> None:
+        *_, batching, paired = self.roles
+        *_, batching_key, key = self.keys
+        if len(set(paired)) < len(paired):
+            self.fault(
+                self.rule("paired unique"),
+                f"{key}={braced(paired)} repeats a dimension",
+                "name each once",
+                key,
+            )
+        self.check_range(key, indices.rank, str(indices), "paired")
+        if self.index_vector_dim in paired:
+            message = f"dimension {self.index_vector_dim} is both index_vector_dim and in {key}"
+            self.fault(self.rule("paired vector"), message, "give each dimension one role", key)
+        if len(batching) != len(paired):
+            message = f"{batching_key}={braced(batching)} and {key}={braced(paired)} do not pair up"
+            self.fault(self.rule("paired count"), message, "name as many in each", key)
+            return
+        for a, b in zip(batching, paired, strict=True):
+            if 0 <= a < x.rank and 0 <= b < indices.rank and x.dims[a] != indices.dims[b]:
+                message = (
+                    f"batching dimension {a} of {x} has size {x.dims[a]}, "
+                    f"but dimension {b} of {indices} has size {indices.dims[b]}"
+                )
+                self.fault(self.rule("paired size"), message, "pair dimensions of equal size", key)
+
+    def interleaved(self, batch_rank: int) -> list[int]:
+        """Where (batch dimensions..., window dimensions...) stand in the result or the updates."""
+        window = self.roles[0]
+        return [*(axis for axis in range(batch_rank + len(window)) if axis not in window), *window]
+
+    def starts(self, rank: int, indices: Array) -> list[Array]:
+        """For each operand dimension, where every window starts, before any clamping."""
+        _, _, mapped, batching, paired = self.roles
+        vectors = widened(indices)
+        if vectors.dtype == np.uint64:
+            vectors = np.minimum(vectors, np.iinfo(np.int64).max)
+        if self.index_vector_dim == vectors.ndim:
+            vectors = vectors[..., None]
+        vectors = np.moveaxis(vectors, self.index_vector_dim, 0).astype(np.int64)
+        batch, axes = vectors.shape[1:], self.batch_axes(indices.ndim)
+        starts = [np.zeros((), np.int64)] * rank
+        for k, axis in enumerate(mapped):
+            starts[axis] = vectors[k]
+        for axis, partner in zip(batching, paired, strict=True):
+            starts[axis] = np.indices(batch, sparse=True)[axes.index(partner)]
+        return [np.broadcast_to(start, batch) for start in starts]
+
+
+@opcode("gather")
+class Gather(_Indexed):
+    """A slice of the operand for each start index, clamped to keep the slice inside."""
+
+    offset_dims: Axes = attribute(integers)
+    collapsed_slice_dims: Axes = attribute(integers)
+    start_index_map: Axes = attribute(integers)
+    operand_batching_dims: Axes = attribute(integers, ())
+    start_indices_batching_dims: Axes = attribute(integers, ())
+    slice_sizes: Axes = attribute(integers)
+    keys = (
+        "offset_dims",
+        "collapsed_slice_dims",
+        "start_index_map",
+        "operand_batching_dims",
+        "start_indices_batching_dims",
+    )
+    takes_dynamic = True
+
+    def infer(self, x: Shape, indices: Shape) -> Shape:
+        self.check_numbers(x, indices, 1)
+        if self.check_one_per_axis("slice_sizes", x, "C20"):
+            self.check_sizes(x)
+        self.stop_on_faults()
+        batch, kept = indices.take(self.batch_axes(indices.rank)), self.window_axes(x.rank)
+        joined = x.with_dims(
+            (*batch.dims, *(self.slice_sizes[axis] for axis in kept)),
+            (*batch.dynamic, *(x.dynamic[a] and self.slice_sizes[a] == x.dims[a] for a in kept)),
+        )
+        order = self.interleaved(batch.rank)
+        return joined.take([order.index(axis) for axis in range(joined.rank)])
+
+    def check_sizes(self, x: Shape) -> None:
+        for axis, (size, limit) in enumerate(zip(self.slice_sizes, x.dims, strict=True)):
+            if not 0 <= size <= limit:
+                message = f"slice size {size} does not fit dimension {axis} of {x}"
+                self.fault(
+                    "C21",
+                    message,
+                    f"use 0 to {limit}; {limit} takes the whole dimension",
+                    "slice_sizes",
+                )
+            for rule, key in (("C9", "collapsed_slice_dims"), ("C12", "operand_batching_dims")):
+                if size > 1 and axis in getattr(self, key):
+                    message = f"dimension {axis} is in {key}, but its slice size is {size}"
+                    self.fault(
+                        rule,
+                        message,
+                        "set that slice size to 1, or keep the dimension",
+                        "slice_sizes",
+                    )
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        kept, batch = (
+            self.window_axes(x.ndim),
+            [indices.shape[a] for a in self.batch_axes(indices.ndim)],
+        )
+        bounds = self.operand_shapes[0].dims
+        sizes = [self.slice_sizes[axis] if axis in kept else 1 for axis in range(x.ndim)]
+        sizes = [
+            n if axis in kept and size == bounds[axis] else size
+            for axis, (size, n) in enumerate(zip(sizes, x.shape, strict=True))
+        ]
+        dims = (*batch, *(sizes[axis] for axis in kept))
+        if prod(dims) == 0 or x.size == 0:
+            picked = np.zeros(dims, x.dtype)
+        elif any(size > n for size, n in zip(sizes, x.shape, strict=True)):
+            raise self.unsupported("the slice is larger than the operand's dynamic size")
+        elif x.ndim == 0:
+            picked = np.broadcast_to(x, dims)
+        else:
+            starts = zip(self.starts(x.ndim, indices), x.shape, sizes, strict=True)
+            clamped = tuple(np.clip(start, 0, n - size) for start, n, size in starts)
+            raw = x.view(f"V{x.itemsize}")  # stride tricks lose the narrow types
+            windows = np.lib.stride_tricks.sliding_window_view(raw, sizes)
+            picked = np.asarray(windows[clamped]).view(x.dtype).reshape(dims)
+        return picked.transpose(np.argsort(self.interleaved(len(batch))))
+
+
+@opcode("scatter")
+class Scatter(_Indexed):
+    """Combines a window of updates into the inputs at each start index, in row-major order.
+
+    A window that is partly outside is dropped whole, as XLA does.
+    """
+
+    update_window_dims: Axes = attribute(integers)
+    inserted_window_dims: Axes = attribute(integers)
+    scatter_dims_to_operand_dims: Axes = attribute(integers)
+    input_batching_dims: Axes = attribute(integers, ())
+    scatter_indices_batching_dims: Axes = attribute(integers, ())
+    unique_indices: bool = attribute(boolean, False)
+    to_apply: Computation = callee()
+    keys = (
+        "update_window_dims",
+        "inserted_window_dims",
+        "scatter_dims_to_operand_dims",
+        "input_batching_dims",
+        "scatter_indices_batching_dims",
+    )
+
+    def infer(self, first: Shape, second: Shape, third: Shape, *rest: Shape) -> Shape:
+        operands = (first, second, third, *rest)
+        count = len(operands) // 2
+        if len(operands) % 2 == 0:
+            message = (
+                f"scatter takes N inputs, the indices and N updates, not {len(operands)} operands"
+            )
+            raise self.refusal("C5", message, "give one update for each input", "opcode")
+        inputs, indices, updates = operands[:count], operands[count], operands[count + 1 :]
+        self.check_numbers(first, indices, count)
+        if not self._faults:
+            self.check_updates(first, indices, updates[0], count + 1)
+        for i, (x, update) in enumerate(zip(inputs, updates, strict=True)):
+            self.check_same_dims(first, x, i, "C1")
+            self.check_same_dims(updates[0], update, count + 1 + i, "C3")
+            self.check_same_type(x, update, count + 1 + i, "C6")
+        check_combiner(self, "to_apply", inputs, "C23")
+        return one_or_tuple(inputs)
+
+    def check_updates(self, x: Shape, indices: Shape, updates: Shape, at: int) -> None:
+        batch = indices.take(self.batch_axes(indices.rank)).dims
+        order = self.interleaved(len(batch))
+        if updates.rank != len(order):
+            message = f"the updates {updates} must have {counted(len(order), 'dimension')}"
+            hint = f"{len(batch)} come from the indices, and {len(order) - len(batch)} from update_window_dims"
+            self.fault("C4", message, hint, at)
+            return
+        for axis, size in zip(order, batch, strict=False):
+            if updates.dims[axis] != size:
+                message = f"dimension {axis} of the updates {updates} must have size {size}, as in {indices}"
+                self.fault("C4", message, "give one window of updates for each index", at)
+        for axis, target in zip(self.update_window_dims, self.window_axes(x.rank), strict=True):
+            if updates.dims[axis] > x.dims[target]:
+                message = f"dimension {axis} of the updates {updates} does not fit dimension {target} of {x}"
+                self.fault("C4", message, f"use at most {x.dims[target]}", at)
+
+    def evaluate(self, *operands: Array) -> Value:
+        count = len(operands) // 2
+        inputs, indices, updates = operands[:count], operands[count], operands[count + 1 :]
+        dims, batch_rank = inputs[0].shape, len(self.batch_axes(indices.ndim))
+        updates = tuple(update.transpose(self.interleaved(batch_rank)) for update in updates)
+        batch, window = updates[0].shape[:batch_rank], updates[0].shape[batch_rank:]
+        sizes = dict(zip(self.window_axes(len(dims)), window, strict=True))
+        inside, corners, within = (
+            np.ones(batch, bool),
+            np.zeros(batch, np.int64),
+            np.zeros(1, np.int64),
+        )
+        for axis, start in enumerate(self.starts(len(dims), indices)):
+            size, stride = sizes.get(axis, 1), prod(dims[axis + 1 :])
+            inside = inside & (start >= 0) & (start <= dims[axis] - size)
+            corners = corners + start * stride
+            within = (within[:, None] + np.arange(size) * stride).reshape(-1)
+        targets = (np.asarray(corners)[inside][:, None] + within).reshape(-1)
+        values = [update[inside].reshape(-1) for update in updates]
+        results = self.combine([x.reshape(-1) for x in inputs], targets, values)
+        return one_or_many([result.reshape(dims) for result in results])
+
+    def combine(
+        self, inputs: Sequence[Array], targets: Array, values: Sequence[Array]
+    ) -> list[Array]:
+        if ufunc := as_ufunc(self.to_apply):
+            result = np.array(accumulator(inputs[0], ufunc))
+            ufunc.at(result, targets, widened(values[0]).astype(result.dtype, copy=False))
+            return [result]
+        results = [x.copy() for x in inputs]
+        # Each round applies one update to every element that still has some.
+        order = np.argsort(targets, kind="stable")
+        turn = np.arange(targets.size) - np.searchsorted(targets[order], targets[order])
+        rounds = np.split(order[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1])
+        for picks in rounds if targets.size else ():
+            at = targets[picks]
+            arguments = [*(result[at] for result in results), *(value[picks] for value in values)]
+            combined = self.context.map(self.to_apply, arguments)
+            for result, new, shape in zip(results, combined, self.operand_shapes, strict=False):
+                result[at] = cast(new, shape.dtype)
+        return results
+
+    def applications(self, *operands: Shape) -> int:
+        return operands[-1].size

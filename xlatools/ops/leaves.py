@@ -1,0 +1,140 @@
+"""Instructions without operands, and the tuples and tokens that hold values together."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from xlatools.diagnostics import InputError
+from xlatools.ops.attributes import integer
+from xlatools.ops.base import Op, attribute, opcode
+from xlatools.shapes import TOKEN, Shape
+from xlatools.text import counted
+from xlatools.values.arrays import cast, unflatten
+from xlatools.values.deferred import Array, Value, np
+from xlatools.values.literals import literal_words, parse_literal
+
+
+@opcode("parameter")
+class Parameter(Op):
+    """An argument of the computation."""
+
+    elementwise = takes_tuples = needs_shape = True
+
+    def infer(self) -> Shape:
+        return self.shape
+
+
+@opcode("constant")
+class Constant(Op):
+    """The values written between its parentheses."""
+
+    elementwise = takes_tuples = needs_shape = True
+
+    def infer(self) -> Shape:
+        if not self.instruction.is_elided:
+            try:
+                literal_words(self.instruction.literal or "", self.shape)
+            except InputError as error:
+                fault = error.diagnostics[0]
+                self.fault("literal", fault.message, fault.hint or "use an array", "literal")
+        return self.shape
+
+    @cached_property
+    def value(self) -> Value:
+        return unflatten(self.shape, parse_literal(self.instruction.literal or "", self.shape))
+
+    def evaluate(self) -> Value:
+        return self.value
+
+
+@opcode("iota")
+class Iota(Op):
+    """Each element is its index along one dimension."""
+
+    iota_dimension: int = attribute(integer)
+    needs_shape = True
+
+    def infer(self) -> Shape:
+        rank = self.shape.rank
+        if not 0 <= self.iota_dimension < rank:
+            message = f"{self.shape} has no dimension {self.iota_dimension}"
+            hint = f"use 0 to {rank - 1}" if rank else "use a constant for a scalar"
+            self.fault("dimension", message, hint, "iota_dimension")
+        return self.shape
+
+    def evaluate(self) -> Array:
+        dims, axis = self.shape.dims, self.iota_dimension
+        counting = cast(np.arange(dims[axis]), self.shape.dtype)
+        return np.broadcast_to(counting.reshape(dims[axis], *[1] * (len(dims) - axis - 1)), dims)
+
+
+class Structural(Op):
+    """An op that passes values on without looking into them."""
+
+    elementwise = takes_tuples = takes_dynamic = True
+
+
+@opcode("tuple")
+class Tuple(Structural):
+    """Its operands, together."""
+
+    def infer(self, *elements: Shape) -> Shape:
+        return Shape.tuple_of(elements)
+
+    def evaluate(self, *elements: Value) -> Value:
+        return elements
+
+
+@opcode("get-tuple-element")
+class GetTupleElement(Structural):
+    """One element of a tuple."""
+
+    index: int = attribute(integer)
+
+    def infer(self, x: Shape) -> Shape:
+        if not x.is_tuple:
+            raise self.refusal("operands", f"{x} is not a tuple", "use the operand itself", 0)
+        count = len(x.children)
+        if not 0 <= self.index < count:
+            message = f"index {self.index} is outside a tuple of {counted(count, 'element')}"
+            hint = f"use 0 to {count - 1}" if count else "the tuple is empty"
+            raise self.refusal("index", message, hint, "index")
+        return x.children[self.index]
+
+    def evaluate(self, x: Value) -> Value:
+        return x[self.index]
+
+
+@opcode("copy", "opt-barrier", "domain")
+class Identity(Structural):
+    """Its operand."""
+
+    hints = ("domain",)
+
+    def infer(self, x: Shape) -> Shape:
+        return x
+
+    def evaluate(self, x: Value) -> Value:
+        return x
+
+
+@opcode("add-dependency")
+class AddDependency(Structural):
+    """Its first operand, once the second is ready."""
+
+    def infer(self, x: Shape, after: Shape) -> Shape:
+        return x
+
+    def evaluate(self, x: Value, after: Value) -> Value:
+        return x
+
+
+@opcode("after-all")
+class AfterAll(Structural):
+    """A token that follows all of its operands."""
+
+    def infer(self, *after: Shape) -> Shape:
+        return TOKEN
+
+    def evaluate(self, *after: Value) -> None:
+        return None

@@ -1,0 +1,270 @@
+"""Ops that move elements without changing them."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from math import prod
+
+from xlatools.ops.attributes import Padding, integer, integers, paddings, ranges
+from xlatools.ops.base import INTEGERS, Op, attribute, opcode
+from xlatools.shapes import Shape
+from xlatools.shapes.memory import ceil_div
+from xlatools.text import counted
+from xlatools.values.arrays import cast, widened
+from xlatools.values.deferred import Array, np
+
+
+@opcode("broadcast")
+class Broadcast(Op):
+    """Operand dimension i becomes result dimension dimensions[i]; the others repeat it."""
+
+    dimensions: tuple[int, ...] = attribute(integers)
+    needs_shape = takes_dynamic = True
+
+    def infer(self, x: Shape) -> Shape:
+        result = self.shape
+        if self.check_one_per_axis("dimensions", x) & self.check_axes("dimensions", result):
+            for i, axis in enumerate(self.dimensions):
+                if x.dims[i] != result.dims[axis]:
+                    message = (
+                        f"dimension {i} of {x} has size {x.dims[i]}, "
+                        f"but dimension {axis} of {result} has size {result.dims[axis]}"
+                    )
+                    stretches = "to stretch a dimension of size 1, reshape it away first"
+                    hint = stretches if x.dims[i] == 1 else "map it to a dimension of its size"
+                    self.fault("size", message, hint, "dimensions")
+        return result.with_dtype(x.dtype)
+
+    def evaluate(self, x: Array) -> Array:
+        sizes = dict(zip(self.dimensions, x.shape, strict=True))
+        dims = [sizes.get(axis, size) for axis, size in enumerate(self.shape.dims)]
+        ordered = x.transpose(np.argsort(self.dimensions)) if x.ndim > 1 else x
+        return np.broadcast_to(ordered.reshape([sizes.get(a, 1) for a in range(len(dims))]), dims)
+
+
+@opcode("reshape")
+class Reshape(Op):
+    """The same elements in row-major order, with the declared dimensions."""
+
+    inferred_dimension: int | None = attribute(integer, None)
+    needs_shape = takes_dynamic = True
+
+    def infer(self, x: Shape) -> Shape:
+        if x.size != self.shape.size:
+            message = (
+                f"{x} has {counted(x.size, 'element')}, but {self.shape} has {self.shape.size:,}"
+            )
+            self.fault("size", message, "a reshape keeps the number of elements", "shape")
+        return self.shape.with_dtype(x.dtype)
+
+    def evaluate(self, x: Array) -> Array:
+        dims = list(self.shape.dims)
+        if x.size == self.shape.size:
+            return x.reshape(dims)
+        free = [axis for axis, dynamic in enumerate(self.shape.dynamic) if dynamic]
+        source = self.operand_shapes[0]
+        short = [axis for axis in range(x.ndim) if source.dynamic[axis]]
+        if len(free) == len(short) > 1 and all(
+            (prod(source.dims[:a]), source.dims[a]) == (prod(dims[:b]), dims[b])
+            for a, b in zip(short, free, strict=True)
+        ):
+            sizes = {b: x.shape[a] for a, b in zip(short, free, strict=True)}
+            return x.reshape([sizes.get(axis, size) for axis, size in enumerate(dims)])
+        if len(free) != 1 or x.size % (rest := self.shape.size // dims[free[0]]):
+            raise self.unsupported(
+                "cannot tell the dynamic sizes of the result", "use dynamic-reshape"
+            )
+        dims[free[0]] = x.size // rest
+        return x.reshape(dims)
+
+
+@opcode("transpose")
+class Transpose(Op):
+    """Result dimension i is operand dimension dimensions[i]."""
+
+    dimensions: tuple[int, ...] = attribute(integers)
+    takes_dynamic = True
+
+    def infer(self, x: Shape) -> Shape:
+        self.check_one_per_axis("dimensions", x)
+        self.check_axes("dimensions", x)
+        self.stop_on_faults()
+        return x.take(self.dimensions)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.dimensions)
+
+
+@opcode("reverse")
+class Reverse(Op):
+    """The elements in the opposite order along some dimensions."""
+
+    dimensions: tuple[int, ...] = attribute(integers)
+    takes_dynamic = True
+
+    def infer(self, x: Shape) -> Shape:
+        self.check_axes("dimensions", x)
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return np.flip(x, self.dimensions)
+
+
+@opcode("slice")
+class Slice(Op):
+    """A range, with a stride, of each dimension."""
+
+    slice: tuple[builtins.slice, ...] = attribute(ranges)
+    takes_dynamic = True
+
+    def infer(self, x: Shape) -> Shape:
+        if self.check_one_per_axis("slice", x):
+            for axis, (cut, size) in enumerate(zip(self.slice, x.dims, strict=True)):
+                if not 0 <= cut.start <= cut.stop <= size:
+                    message = f"[{cut.start}:{cut.stop}] does not fit dimension {axis} of {x}"
+                    self.fault("range", message, f"keep 0 <= start <= limit <= {size}", "slice")
+                if cut.step < 1:
+                    self.fault(
+                        "stride", f"the stride cannot be {cut.step}", "use 1 or more", "slice"
+                    )
+        self.stop_on_faults()
+        dims = [ceil_div(cut.stop - cut.start, cut.step) for cut in self.slice]
+        return x.with_dims(dims, (d and size > 1 for d, size in zip(x.dynamic, dims, strict=True)))
+
+    def evaluate(self, x: Array) -> Array:
+        result = x[self.slice]
+        if any(
+            size == 0 < bound == 1
+            for size, bound in zip(result.shape, self.shape.dims, strict=True)
+        ):
+            raise self.unsupported(
+                "the slice lies past the dynamic size, where no value is defined"
+            )
+        return result
+
+
+class _DynamicWindow(Op):
+    """A window whose start is known only at run time, and is clamped to keep it inside."""
+
+    def check_starts(self, x: Shape, starts: Sequence[Shape], first: int) -> None:
+        as_vector = len(starts) == 1 and starts[0].dims == (x.rank,)  # the old form
+        if len(starts) != x.rank and not as_vector:
+            message = (
+                f"{x} needs {counted(x.rank, 'start index', 'start indices')}, not {len(starts)}"
+            )
+            self.fault("operands", message, "give one scalar for each dimension", "opcode")
+        for i, start in enumerate(starts, first):
+            if self.check_kind(start, INTEGERS, i) and not as_vector:
+                self.check_scalar(start, "a start index", i)
+                self.check_same_type(starts[0], start, i)
+
+    @staticmethod
+    def window(x: Array, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
+        wanted = [int(start) for array in starts for start in widened(array).reshape(-1)]
+        lows = [max(0, min(w, n - size)) for w, n, size in zip(wanted, x.shape, sizes, strict=True)]
+        return tuple(slice(low, low + size) for low, size in zip(lows, sizes, strict=True))
+
+
+@opcode("dynamic-slice")
+class DynamicSlice(_DynamicWindow):
+    """A window of the operand, at a start that is clamped to keep it inside."""
+
+    dynamic_slice_sizes: tuple[int, ...] = attribute(integers)
+
+    def infer(self, x: Shape, *starts: Shape) -> Shape:
+        self.check_starts(x, starts, 1)
+        key, sizes = "dynamic_slice_sizes", self.dynamic_slice_sizes
+        if self.check_one_per_axis(key, x):
+            for axis, (size, limit) in enumerate(zip(sizes, x.dims, strict=True)):
+                if not 0 <= size <= limit:
+                    message = f"size {size} does not fit dimension {axis} of {x}"
+                    self.fault("size", message, f"use 0 to {limit}", key)
+        return x.with_dims(sizes)
+
+    def evaluate(self, x: Array, *starts: Array) -> Array:
+        return x[self.window(x, starts, self.dynamic_slice_sizes)]
+
+
+@opcode("dynamic-update-slice")
+class DynamicUpdateSlice(_DynamicWindow):
+    """The operand with a window replaced, at a start that is clamped to keep it inside."""
+
+    def infer(self, x: Shape, update: Shape, *starts: Shape) -> Shape:
+        self.check_starts(x, starts, 2)
+        self.check_same_type(x, update, 1)
+        if update.rank != x.rank or any(u > n for u, n in zip(update.dims, x.dims, strict=True)):
+            hint = "give it the operand's rank, and no larger dimension"
+            self.fault("size", f"the update {update} does not fit in {x}", hint, 1)
+        return x
+
+    def evaluate(self, x: Array, update: Array, *starts: Array) -> Array:
+        result = cast(x, self.shape.dtype).copy()
+        result[self.window(x, starts, update.shape)] = cast(update, self.shape.dtype)
+        return result
+
+
+@opcode("concatenate")
+class Concatenate(Op):
+    """The operands, joined along one dimension."""
+
+    dimensions: tuple[int, ...] = attribute(integers)
+    takes_dynamic = True
+
+    def infer(self, first: Shape, *rest: Shape) -> Shape:
+        axis = self.the_axis(first)
+        others = [a for a in range(first.rank) if a != axis]
+        for i, x in enumerate(rest, 1):
+            self.check_same_type(first, x, i)
+            if x.rank != first.rank or x.take(others).dims != first.take(others).dims:
+                message = f"{first} and {x} differ outside dimension {axis}"
+                self.fault("dims", message, "only the joined dimension may differ", i)
+        self.stop_on_faults()
+        dims = list(first.dims)
+        dims[axis] += sum(x.dims[axis] for x in rest)
+        return first.with_dims(
+            dims, map(any, zip(*(x.dynamic for x in (first, *rest)), strict=True))
+        )
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.concatenate([cast(x, self.shape.dtype) for x in arrays], self.dimensions[0])
+
+
+def _padded_size(size: int, padding: Padding) -> int:
+    return padding.low + size + max(size - 1, 0) * padding.interior + padding.high
+
+
+@opcode("pad")
+class Pad(Op):
+    """A value put between the elements, then around them. Negative padding cuts."""
+
+    padding: tuple[Padding, ...] = attribute(paddings, ())
+    takes_dynamic = True
+
+    def infer(self, x: Shape, value: Shape) -> Shape:
+        self.check_scalar(value, "the padding value", 1)
+        self.check_same_type(x, value, 1)
+        self.check_one_per_axis("padding", x)
+        self.stop_on_faults()
+        dims = list(map(_padded_size, x.dims, self.padding))
+        for axis, (padding, size) in enumerate(zip(self.padding, dims, strict=True)):
+            if padding.interior < 0:
+                message = f"interior padding cannot be {padding.interior}"
+                self.fault("padding", message, "use 0 or more", "padding")
+            elif size < 0:
+                message = f"the padding leaves dimension {axis} of {x} with size {size}"
+                self.fault("padding", message, "cut less", "padding")
+        return x.with_dims(dims, x.dynamic)
+
+    def evaluate(self, x: Array, value: Array) -> Array:
+        dims = [max(_padded_size(n, p), 0) for n, p in zip(x.shape, self.padding, strict=True)]
+        result = np.full(dims, cast(value, self.shape.dtype))
+        sources, targets = [], []
+        for size, total, (low, _, interior) in zip(x.shape, dims, self.padding, strict=True):
+            step = interior + 1
+            first = max(ceil_div(-low, step), 0)
+            stop = max(min(ceil_div(total - low, step), size), first)
+            sources.append(slice(first, stop))
+            targets.append(slice(low + first * step, low + stop * step, step))
+        result[tuple(targets)] = cast(x[tuple(sources)], self.shape.dtype)
+        return result

@@ -1,0 +1,148 @@
+"""Applying a computation across arrays: `reduce`, `map` and `scan`."""
+
+from __future__ import annotations
+
+from math import prod
+
+from xlatools.ir import Computation
+from xlatools.ops.attributes import boolean, integer, integers
+from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
+from xlatools.ops.combiners import accumulator, as_ufunc, check_reduction
+from xlatools.shapes import Shape
+from xlatools.values.arrays import flatten, numpy_type, widened
+from xlatools.values.deferred import Array, Value, np
+
+
+@opcode("reduce")
+class Reduce(Op):
+    """Combines the elements along some dimensions, in an order that XLA leaves open."""
+
+    dimensions: tuple[int, ...] = attribute(integers)
+    to_apply: Computation = callee()
+    takes_dynamic = True
+
+    def infer(self, first: Shape, second: Shape, *rest: Shape) -> Shape:
+        self.check_axes("dimensions", first)
+        x, scalars = check_reduction(self, (first, second, *rest))
+        kept = x.take([axis for axis in range(x.rank) if axis not in self.dimensions])
+        return one_or_tuple([kept.with_dtype(scalar.dtype) for scalar in scalars])
+
+    def evaluate(self, *operands: Array) -> Value:
+        inputs, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+        if ufunc := as_ufunc(self.to_apply):
+            start = accumulator(initial[0], ufunc)
+            return ufunc.reduce(widened(inputs[0]), self.dimensions, start.dtype, initial=start[()])
+        dims = inputs[0].shape
+        kept = [size for axis, size in enumerate(dims) if axis not in self.dimensions]
+        axes = sorted(self.dimensions)
+        count = prod(dims[axis] for axis in axes)
+        rows = [np.moveaxis(x, axes, range(len(axes))).reshape(count, *kept) for x in inputs]
+        rows = [
+            np.concatenate([np.broadcast_to(value, (1, *kept)), row])
+            for value, row in zip(initial, rows, strict=True)
+        ]
+        # Neighbours combine first, so that ties resolve as they would from left to right.
+        while (count := len(rows[0])) > 1:
+            pairs = [row[: count - 1 : 2] for row in rows] + [row[1::2] for row in rows]
+            combined = self.context.map(self.to_apply, pairs)
+            rows = [
+                np.concatenate([new, old[-1:]]) if count % 2 else new
+                for new, old in zip(combined, rows, strict=True)
+            ]
+        return one_or_many([row[0, ...] for row in rows])
+
+    def applications(self, x: Shape, *rest: Shape) -> int:
+        return max(x.size - self.shape.arrays()[0].size, 0)
+
+
+@opcode("map")
+class Map(Op):
+    """A computation of scalars, applied to each element."""
+
+    to_apply: Computation = callee()
+    dimensions: tuple[int, ...] = attribute(integers, ())
+    takes_dynamic = True
+
+    def infer(self, first: Shape, *rest: Shape) -> Shape:
+        for i, x in enumerate(rest, 1):
+            self.check_same_dims(first, x, i)
+        if self.dimensions and self.dimensions != tuple(range(first.rank)):
+            self.fault(
+                "dimensions", "map works on all dimensions", "list them in order", "dimensions"
+            )
+        self.check_callee("to_apply", [Shape(x.dtype) for x in (first, *rest)])
+        result = self.to_apply.root.shape
+        if not result.is_scalar:
+            message = f"{self.to_apply.name} returns {result}"
+            self.fault("callee", message, "it must return a scalar", "to_apply")
+        return first.with_dtype(result.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.context.map(self.to_apply, operands)[0]
+
+    def applications(self, *operands: Shape) -> int:
+        return self.shape.size
+
+
+@opcode("scan")
+class Scan(Op):
+    """A loop along one dimension. Its body maps (inputs, carries) to (outputs, carries)."""
+
+    dimensions: tuple[int, ...] = attribute(integers)
+    num_carries: int = attribute(integer)
+    to_apply: Computation = callee()
+    is_reverse: bool = attribute(boolean, False)
+    hints = ("is_associative",)
+
+    def infer(self, first: Shape, *rest: Shape) -> Shape:
+        operands = (first, *rest)
+        if not 0 <= self.num_carries < len(operands):
+            message = f"{self.num_carries} of {len(operands)} operands cannot be carries"
+            raise self.refusal(
+                "operands", message, "list at least one input, then the carries", "num_carries"
+            )
+        count, axis = len(operands) - self.num_carries, self.the_axis(first)
+        length, steps = first.dims[axis], []
+        for i, x in enumerate(operands[:count]):
+            if x.dims[axis : axis + 1] != (length,):
+                message = f"{first} and {x} differ in dimension {axis}"
+                raise self.refusal("dims", message, "all inputs must be equally long", i)
+            steps.append(x.take([a for a in range(x.rank) if a != axis]))
+        self.check_callee("to_apply", [*steps, *operands[count:]])
+        result = self.to_apply.root.shape
+        results = result.children if result.is_tuple else (result,)
+        outputs = results[: max(len(results) - self.num_carries, 0)]
+        carried = Shape.tuple_of(results[len(outputs) :])
+        self.check_is(
+            carried,
+            Shape.tuple_of(operands[count:]),
+            "what the body carries on",
+            "to_apply",
+            "callee",
+        )
+        if any(not y.is_array or y.rank < axis for y in outputs):
+            message = (
+                f"the outputs of {self.to_apply.name} cannot be stacked along dimension {axis}"
+            )
+            raise self.refusal("callee", message, "return arrays of enough dimensions", "to_apply")
+        stacked = [y.with_dims((*y.dims[:axis], length, *y.dims[axis:])) for y in outputs]
+        shapes = [*stacked, *carried.children]
+        return Shape.tuple_of(shapes) if self.shape.is_tuple else one_or_tuple(shapes)
+
+    def evaluate(self, *operands: Array) -> Value:
+        count, axis = len(operands) - self.num_carries, self.dimensions[0]
+        inputs, carries = [np.moveaxis(x, axis, 0) for x in operands[:count]], operands[count:]
+        shapes = self.shape.arrays()
+        outputs = [
+            np.empty(y.dims, numpy_type(y.dtype)) for y in shapes[: len(shapes) - len(carries)]
+        ]
+        for i in range(len(inputs[0]))[:: -1 if self.is_reverse else 1]:
+            arguments = [*(x[i, ...] for x in inputs), *carries]
+            results = tuple(flatten(self.context.call(self.to_apply, arguments)))
+            for output, row in zip(outputs, results, strict=False):
+                np.moveaxis(output, axis, 0)[i] = row
+            carries = results[len(outputs) :]
+        return (*outputs, *carries) if self.shape.is_tuple else (*outputs, *carries)[0]
+
+    def applications(self, x: Shape, *rest: Shape) -> int:
+        return x.dims[self.dimensions[0]]

@@ -1,0 +1,102 @@
+"""`sort`, with any comparator, and `topk`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from xlatools.ir import Computation
+from xlatools.ops.attributes import boolean, integer, integers
+from xlatools.ops.base import REALS, Op, attribute, callee, one_or_many, one_or_tuple, opcode
+from xlatools.shapes import DType, Shape
+from xlatools.values.arrays import dtype_of, total_order, widened
+from xlatools.values.deferred import Array, Value, np
+
+
+@opcode("sort")
+class Sort(Op):
+    """Sorts the operands together along one dimension. The reference is always stable."""
+
+    dimensions: tuple[int, ...] = attribute(integers)
+    to_apply: Computation = callee()
+    is_stable: bool = attribute(boolean, False)
+    takes_dynamic = True
+
+    def infer(self, first: Shape, *rest: Shape) -> Shape:
+        operands = (first, *rest)
+        for i, x in enumerate(rest, 1):
+            self.check_same_dims(first, x, i)
+        self.check_callee(
+            "to_apply", [Shape(x.dtype) for x in operands for _ in "ab"], Shape(DType.PRED)
+        )
+        self.the_axis(first)
+        return one_or_tuple(operands)
+
+    def evaluate(self, *operands: Array) -> Value:
+        axis = self.dimensions[0]
+        shared = tuple(
+            slice(min(sizes)) for sizes in zip(*(x.shape for x in operands), strict=True)
+        )
+        rows = [np.moveaxis(x[shared], axis, -1) for x in operands]
+        order = next((o for o in self.guesses(rows) if self.is_sorted(rows, o)), None)
+        if order is None:
+            order = self.network(rows)
+        return one_or_many([np.moveaxis(np.take_along_axis(r, order, -1), -1, axis) for r in rows])
+
+    def guesses(self, rows: Sequence[Array]) -> Iterator[Array]:
+        """The orders that comparators usually ask for. Trying them beats a sorting network."""
+        keys = [widened(row) for row in rows]
+        yield np.argsort(keys[0], axis=-1, kind="stable")
+        if not dtype_of(rows[0]).is_complex:
+            yield np.argsort(~total_order(rows[0]), axis=-1, kind="stable")
+        for count in range(2, len(keys) + 1):
+            yield np.lexsort(keys[:count][::-1], axis=-1)
+
+    def misplaced(self, rows: Sequence[Array], first: Array, second: Array) -> Array:
+        """Whether the elements at the indices `second` belong before those at `first`."""
+        pairs = [[np.take_along_axis(row, at, -1) for at in (first, second)] for row in rows]
+        less = self.context.map(self.to_apply, [x for pair in pairs for x in pair])[0]
+        greater = self.context.map(self.to_apply, [x for pair in pairs for x in pair[::-1]])[0]
+        return np.where(less == greater, second < first, greater)
+
+    def is_sorted(self, rows: Sequence[Array], order: Array) -> bool:
+        return not self.misplaced(rows, order[..., :-1], order[..., 1:]).any()
+
+    def network(self, rows: Sequence[Array]) -> Array:
+        """A bitonic sort, which compares whole arrays at each step."""
+        places = np.arange(rows[0].shape[-1])
+        order = np.broadcast_to(places, rows[0].shape).copy()
+        for level in range(max(places.size - 1, 0).bit_length()):
+            for mask in ((2 << level) - 1, *(1 << k for k in reversed(range(level)))):
+                low = places[(places < places ^ mask) & (places ^ mask < places.size)]
+                a, b = order[..., low], order[..., low ^ mask]
+                swap = self.misplaced(rows, a, b)
+                order[..., low], order[..., low ^ mask] = np.where(swap, b, a), np.where(swap, a, b)
+        return order
+
+    def applications(self, x: Shape, *rest: Shape) -> int:
+        return x.size * max(x.dims[self.dimensions[0]] - 1, 0).bit_length()
+
+
+@opcode("topk")
+class TopK(Op):
+    """The k largest or smallest elements of each row, and their indices. Ties keep their order."""
+
+    k: int = attribute(integer)
+    largest: bool = attribute(boolean, True)
+    hints = ("is_stable",)
+
+    def infer(self, x: Shape) -> Shape:
+        self.check_kind(x, ("pred", *REALS))
+        if x.is_scalar:
+            raise self.refusal("rank", "topk needs a row to choose from", "reshape the scalar", 0)
+        if not 0 <= self.k <= x.dims[-1]:
+            self.fault(
+                "k", f"the rows of {x} do not have {self.k} elements", f"use 0 to {x.dims[-1]}", "k"
+            )
+        values = x.with_dims((*x.dims[:-1], self.k), (*x.dynamic[:-1], False))
+        return Shape.tuple_of([values, values.with_dtype(DType.S32)])
+
+    def evaluate(self, x: Array) -> Value:
+        keys = total_order(x)
+        order = np.argsort(~keys if self.largest else keys, axis=-1, kind="stable")[..., : self.k]
+        return np.take_along_axis(x, order, -1), order

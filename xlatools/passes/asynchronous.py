@@ -1,0 +1,44 @@
+"""Start and done pairs become plain operations."""
+
+from collections.abc import Collection
+
+from xlatools.builder import Builder, Node
+from xlatools.ir import Instruction, Module
+from xlatools.ops import find_op, make_op
+from xlatools.ops.asynchronous import CopyStart, Done, Start, Update
+from xlatools.passes.rewrite import rewrite
+
+
+def without_async(module: Module, opcodes: Collection[str] | None = None) -> Module:
+    """A start still gives its tuple, so one that a loop carries to its done needs no care."""
+    phases = [
+        name
+        for name in (module.opcodes if opcodes is None else opcodes)
+        if name.endswith(("-start", "-update", "-done"))
+        and issubclass(find_op(name) or object, Start | CopyStart | Update | Done)
+    ]
+    return rewrite(module, _lower, phases)
+
+
+def _lower(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    op = make_op(instruction, b.scope)
+    if isinstance(op, Done):
+        return b.element(operands[0], op.result_index)
+    if isinstance(op, Update):
+        return operands[0]
+    held, _, *contexts = instruction.shape.children
+    if isinstance(op, Start):
+        plain = op.wrapped
+        result = b.add(
+            Instruction(
+                b.scope.fresh(plain.opcode, numbered=True),
+                plain.shape,
+                plain.opcode,
+                plain.operands,
+                plain.attributes,
+            )
+        )
+        parts = [b.tuple(operands) if held.is_tuple else operands[0], result]
+    else:
+        parts = [operands[0], operands[0]]
+    return b.tuple([*parts, *map(b.full, contexts)])

@@ -1,0 +1,5 @@
+"""Library calls: what each custom-call target means, written once as plain HLO."""
+
+from xlatools.passes.library.table import expand_library_calls, targets_of, with_stubs
+
+__all__ = ["expand_library_calls", "targets_of", "with_stubs"]

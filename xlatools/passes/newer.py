@@ -1,0 +1,103 @@
+"""Opcodes and attributes that the installed jaxlib is too old for, in terms that it knows."""
+
+from dataclasses import replace
+from math import log
+
+from xlatools.builder import Builder, Node
+from xlatools.ir import Instruction, Module
+from xlatools.passes.rewrite import rewrite
+from xlatools.shapes import DType
+
+NEWEST = (0, 12, 1)
+"""The first jaxlib that is known to take all of them."""
+
+
+def without_newer_features(module: Module, jaxlib: tuple[int, ...]) -> Module:
+    if jaxlib >= NEWEST or not any(map(_is_newer, module.instructions())):
+        return module
+    return rewrite(
+        module, lambda b, i, xs: _RULES[i.opcode](b, i, xs) if _is_newer(i) else None, _RULES
+    )
+
+
+def _is_newer(instruction: Instruction) -> bool:
+    key = {"compare": "order", "topk": "is_stable"}.get(instruction.opcode)
+    return key in instruction.attributes if key else instruction.opcode in _RULES
+
+
+def _without(instruction: Instruction, key: str, **added: str) -> Instruction:
+    kept = {k: value for k, value in instruction.attributes.items() if k != key}
+    return replace(instruction, attributes=kept | added)
+
+
+def _wider(dtype: DType) -> DType:
+    if dtype.is_complex:
+        return DType.C128
+    return DType.F64 if dtype.bits >= 32 else DType.F32
+
+
+def _fma(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    """In a wider type the product is exact. For f64, the compiler may fuse the two steps itself."""
+    dtype = instruction.shape.dtype
+    x, y, z = (b.convert(operand, _wider(dtype)) for operand in operands)
+    return b.convert(b.op("add", b.op("multiply", x, y), z), dtype)
+
+
+def _base_two(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    dtype = instruction.shape.dtype
+    x = b.convert(operands[0], _wider(dtype))
+    if instruction.opcode == "exp2":
+        return b.convert(b.apply("power", 2, x), dtype)
+    return b.convert(b.apply("divide", b.op("log", x), log(2)), dtype)
+
+
+def _mulhi(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    dtype = instruction.shape.dtype
+    if dtype.bits < 64:
+        wide = DType.S64 if dtype.kind == "signed" else DType.U64
+        product = b.op("multiply", *(b.convert(x, wide) for x in operands))
+        return b.convert(b.apply("shift-right-logical", product, dtype.bits), dtype)
+
+    def top(x: Node, bits: int = 32) -> Node:
+        return b.apply("shift-right-logical", x, 64 - bits)
+
+    def bottom(x: Node) -> Node:
+        return b.apply("and", x, 0xFFFFFFFF)
+
+    def times_plus(x: Node, y: Node, z: Node) -> Node:
+        return b.op("add", b.op("multiply", x, y), z)
+
+    x, y = (b.convert(operand, DType.U64) for operand in operands)
+    middle = times_plus(top(x), bottom(y), top(b.op("multiply", bottom(x), bottom(y))))
+    carry = times_plus(bottom(x), top(y), bottom(middle))
+    high = times_plus(top(x), top(y), b.op("add", top(middle), top(carry)))
+    if dtype.kind == "signed":
+        high = b.op("subtract", high, times_plus(top(x, 1), y, b.op("multiply", top(y, 1), x)))
+    return b.convert(high, dtype)
+
+
+def _compare(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    order, is_float = instruction.attributes["order"], operands[0].shape.dtype.is_float
+    if order == "TOTAL" and is_float:
+        return _without(instruction, "order", type="TOTALORDER")
+    if order != "WEAK" or not is_float:
+        return _without(instruction, "order")
+    direction = instruction.attributes["direction"]
+    nans = [b.compare(x, "NE", x) for x in operands]
+    ranks = [b.convert(nan, DType.S32) for nan in nans]
+    by_rank, by_value = (b.compare(x, direction, y) for x, y in (ranks, operands))
+    return b.op("select", b.op("or", *nans), by_rank, by_value)
+
+
+def _topk(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    return _without(instruction, "is_stable")
+
+
+_RULES = {
+    "fma": _fma,
+    "exp2": _base_two,
+    "log2": _base_two,
+    "mulhi": _mulhi,
+    "compare": _compare,
+    "topk": _topk,
+}

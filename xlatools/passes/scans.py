@@ -1,0 +1,32 @@
+"""`scan` becomes a loop, because the CPU compiler aborts on it."""
+
+from xlatools.builder import Builder, Node
+from xlatools.ir import Instruction, Module
+from xlatools.ops.reductions import Scan
+from xlatools.passes.loops import counted_loop, row_at, with_row_at
+from xlatools.passes.rewrite import rewrite
+
+
+def without_scans(module: Module) -> Module:
+    return rewrite(module, _as_loop, ["scan"])
+
+
+def _as_loop(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    scan = Scan(instruction, b.scope)
+    axis, inputs = scan.dimensions[0], len(operands) - scan.num_carries
+    length = operands[0].shape.dims[axis]
+    shapes = instruction.shape.arrays()
+    outputs = len(shapes) - scan.num_carries
+
+    def step(body: Builder, i: Node, state: list[Node]) -> list[Node]:
+        at = body.apply("subtract", length - 1, i) if scan.is_reverse else i
+        stacks, carries = state[inputs : inputs + outputs], state[inputs + outputs :]
+        rows = [row_at(body, x, axis, at) for x in state[:inputs]]
+        results = body.leaves(body.op("call", *rows, *carries, to_apply=scan.to_apply))
+        stacks = [
+            with_row_at(body, y, axis, at, row) for y, row in zip(stacks, results, strict=False)
+        ]
+        return [*state[:inputs], *stacks, *results[outputs:]]
+
+    state = [*operands[:inputs], *map(b.full, shapes[:outputs]), *operands[inputs:]]
+    return b.assemble(instruction.shape, counted_loop(b, length, state, step)[inputs:])

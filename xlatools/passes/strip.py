@@ -1,0 +1,85 @@
+"""Dropping what does not change a module's values: metadata, layouts, schedules and settings."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache
+
+from xlatools.ir import Instruction, Module
+from xlatools.ir.metadata import StackFrames, metadata_fields
+from xlatools.ir.strings import quote
+from xlatools.passes.rewrite import each_instruction
+from xlatools.shapes import Layout, Shape
+
+_SETTINGS = frozenset(
+    {"control-predecessors", "origin", "original_value", "statistics", "parameter_replication"}
+)
+_KEPT_IN_HEADER = ("buffer_donor", "input_output_alias", "num_partitions", "replica_count")
+_SHARDING_IN_HEADER = (
+    "allow_spmd_sharding_propagation_to_output",
+    "allow_spmd_sharding_propagation_to_parameters",
+    "frontend_attributes",
+)
+_TILES = re.compile(r"(?<=[\d{]):[^{}]*(?=\})")
+
+
+def without_metadata(module: Module) -> Module:
+    """Without the file names, source lines and scope names of the program that made it."""
+    stripped = each_instruction(
+        module, lambda i: _dropping(i, frozenset({"metadata", "origin", "original_value"}))
+    )
+    return replace(stripped, frames=StackFrames())
+
+
+def _dropping(instruction: Instruction, keys: frozenset[str]) -> Instruction:
+    if keys.isdisjoint(instruction.attributes):
+        return instruction
+    kept = {key: value for key, value in instruction.attributes.items() if key not in keys}
+    return replace(instruction, attributes=kept)
+
+
+def without_compiler_settings(
+    module: Module, *, keep_metadata: bool, keep_entry_layouts: bool, keep_sharding: bool
+) -> Module:
+    """Apply this once bitcasts and fusions are gone: their values depend on what it drops."""
+    keys = _SETTINGS | {"metadata"} | (set() if keep_sharding else {"sharding"})
+    if module.is_scheduled and not keep_sharding:
+        keys |= {"frontend_attributes"}
+    plain_keys = keys | {"backend_config", "output_to_operand_aliasing"}
+
+    def strip(old: Instruction) -> Instruction:
+        new = _dropping(old, keys if old.opcode == "custom-call" else plain_keys)
+        if keep_metadata and (metadata := _inline_metadata(module, old)):
+            new = replace(new, attributes={**new.attributes, "metadata": metadata})
+        if constraints := new.attributes.get("operand_layout_constraints"):
+            # A library reads its operands and writes its results in these very orders.
+            attributes = {
+                **new.attributes,
+                "operand_layout_constraints": _TILES.sub("", constraints).replace("]{}", "]"),
+            }
+            return replace(new, shape=new.shape.map_leaves(_order_only), attributes=attributes)
+        shape = _without_layout(new.shape)
+        return new if shape is new.shape else replace(new, shape=shape)
+
+    kept = [*_KEPT_IN_HEADER, *_SHARDING_IN_HEADER * keep_sharding]
+    kept += ["entry_computation_layout"] * keep_entry_layouts
+    stripped = each_instruction(module, strip)
+    computations = {name: replace(c, attributes={}) for name, c in stripped.computations.items()}
+    header = {key: value for key, value in module.attributes.items() if key in kept}
+    return replace(module, computations=computations, attributes=header, frames=StackFrames())
+
+
+_without_layout = lru_cache(maxsize=4096)(Shape.without_layout)
+
+
+def _order_only(array: Shape) -> Shape:
+    return replace(array, layout=Layout(array.layout.minor_to_major))
+
+
+def _inline_metadata(module: Module, instruction: Instruction) -> str:
+    """The fields that every version of XLA reads."""
+    fields = []
+    if name := metadata_fields(instruction.attributes.get("metadata", "")).get("op_name"):
+        fields.append(f"op_name={quote(name)}")
+    if source := module.source_line(instruction):
+        fields.append(f"source_file={quote(source.file)} source_line={source.line or 0}")
+    return "{" + " ".join(fields) + "}" if fields else ""

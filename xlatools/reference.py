@@ -1,0 +1,167 @@
+"""The reference: evaluates a module with NumPy, sharing no code with XLA."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from xlatools.diagnostics import EngineError
+from xlatools.ir import Computation, Instruction, Module
+from xlatools.ops import Context, Op, make_op
+from xlatools.shapes import Shape
+from xlatools.values.arrays import cast, fits, flatten, numpy_type, shape_of, unflatten
+from xlatools.values.deferred import Array, Value, np
+
+Observer = Callable[[Computation, Instruction, Sequence[Value], Value], None]
+"""Sees each instruction's operands and result. Combiners and comparators are not shown."""
+
+_RESHAPING = ("bitcast", "broadcast", "reshape", "transpose")
+
+
+class _Step(NamedTuple):
+    op: Op
+    last_uses: list[str]
+
+
+class Interpreter(Context):
+    """Evaluates one valid module, whole arrays at a time.
+
+    Subclasses may override `step` and `store` to change what an instruction gives.
+    """
+
+    def __init__(
+        self, module: Module, *, timeout: float | None = None, observer: Observer | None = None
+    ) -> None:
+        super().__init__(module.computations, optimised=module.is_optimised)
+        self.module, self.timeout, self.observer = module, timeout, observer
+        self.mapping = False
+        """Whether a computation of scalars is being applied to whole arrays."""
+        self._deadline = float("inf")
+        self._plans: dict[str, list[_Step]] = {}
+        self._mappable: dict[str, bool] = {}
+        self._dynamic = not module.opcodes.isdisjoint(
+            ("set-dimension-size", "dynamic-reshape")
+        ) or not all(parameter.is_static for parameter in module.signature.parameters)
+
+    def run(self, arguments: Sequence[Array]) -> list[Array]:
+        """The arrays in the result, given the arrays in the parameters."""
+        signature = self.module.signature
+        self._deadline = time.monotonic() + (self.timeout or float("inf"))
+        values = unflatten(Shape.tuple_of(signature.parameters), map(np.asarray, arguments))
+        try:
+            with np.errstate(all="ignore"):
+                results = flatten(self.call(self.module.entry, values))
+                outputs = [
+                    np.require(cast(result, shape.dtype), requirements=["C", "W"])
+                    for result, shape in zip(results, signature.result.arrays(), strict=True)
+                ]
+        except MemoryError as error:
+            raise EngineError(
+                "engine.memory", f"the reference ran out of memory: {error}"
+            ) from None
+        for output, shape in zip(outputs, signature.result.arrays(), strict=True):
+            if not fits(output, shape):
+                message = (
+                    f"a result is declared {shape}, but its dynamic size is {shape_of(output)}"
+                )
+                raise EngineError("reference.unsupported", message, "mark the dimension with <=")
+        return outputs
+
+    def call(self, computation: Computation, arguments: Sequence[Value]) -> Value:
+        values: dict[str, Value] = {}
+        for op, last_uses in self._plan(computation):
+            instruction = op.instruction
+            if time.monotonic() > self._deadline:
+                message = f"the reference timed out after {self.timeout:g} s, at {instruction.name}"
+                raise EngineError("engine.timeout", message, "raise --timeout", instruction.span())
+            operands = [values[name] for name in instruction.operands]
+            if op.opcode == "parameter":
+                result = self.store(arguments[int(instruction.literal or 0)], op.shape)
+            else:
+                result = self.step(op, operands)
+            if self.observer and not self.mapping:
+                self.observer(computation, instruction, operands, result)
+            values[instruction.name] = result
+            for name in last_uses:
+                del values[name]
+        return values[computation.root.name]
+
+    def step(self, op: Op, operands: Sequence[Value]) -> Value:
+        """The value of one instruction."""
+        if (
+            self.mapping
+            and op.opcode in _RESHAPING
+            and op.shape.is_scalar
+            and op.operand_shapes[0].is_scalar
+        ):
+            return self.store(operands[0], op.shape)
+        if self._dynamic and not self.mapping:
+            operands = _with_dynamic_sizes(op, operands)
+        return self.store(op.evaluate(*operands), op.shape)
+
+    def store(self, value: Value, shape: Shape) -> Value:
+        """A result in its declared type, rounded or wrapped."""
+        if shape.is_array:
+            return cast(value, shape.dtype)
+        return tuple(map(self.store, value, shape.children)) if shape.is_tuple else None
+
+    def map(self, computation: Computation, arrays: Sequence[Array]) -> list[Array]:
+        dims = np.broadcast_shapes(*(array.shape for array in arrays))
+        observer, mapping = self.observer, self.mapping
+        self.observer, self.mapping = None, self._is_mappable(computation)
+        try:
+            if self.mapping:
+                return [np.broadcast_to(r, dims) for r in flatten(self.call(computation, arrays))]
+            results = [np.empty(dims, numpy_type(s.dtype)) for s in computation.root.shape.arrays()]
+            arrays = np.broadcast_arrays(*arrays)
+            for at in np.ndindex(dims):
+                scalars = flatten(self.call(computation, [array[(*at, ...)] for array in arrays]))
+                for result, scalar in zip(results, scalars, strict=True):
+                    result[at] = scalar
+            return results
+        finally:
+            self.observer, self.mapping = observer, mapping
+
+    def _is_mappable(self, computation: Computation) -> bool:
+        """Whether it does the same to arrays as to each of their elements."""
+        if computation.name not in self._mappable:
+            self._mappable[computation.name] = all(
+                (
+                    op.elementwise
+                    or (op.opcode in _RESHAPING and op.operand_shapes[0].dtype is op.shape.dtype)
+                )
+                and all(leaf.is_scalar for leaf in op.shape.leaves())
+                and all(self._is_mappable(self.computations[c]) for c in op.instruction.callees)
+                for op, _ in self._plan(computation)
+            )
+        return self._mappable[computation.name]
+
+    def _plan(self, computation: Computation) -> list[_Step]:
+        """The ops that the root needs, each with the values that can be freed after it."""
+        if computation.name not in self._plans:
+            steps, seen = [], {computation.root.name}
+            for instruction in reversed(computation.feeding(seen)):
+                op = make_op(instruction, self)
+                if unknown := op.unknown_attributes():
+                    raise op.unsupported(f"the meaning of the attribute {unknown[0]} is not known")
+                op.operand_shapes = computation.operand_shapes(instruction)
+                steps.append(_Step(op, list(set(instruction.operands) - seen)))
+                seen.update(instruction.operands)
+            self._plans[computation.name] = steps[::-1]
+        return self._plans[computation.name]
+
+
+def _with_dynamic_sizes(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+    """Refuse trimmed operands unless the op can take them, and trim static partners to match."""
+    pairs = list(zip(operands, op.operand_shapes, strict=True))
+    if all(x.shape == shape.dims for x, shape in pairs if shape.is_array):
+        return operands
+    if not op.takes_dynamic:
+        raise op.unsupported(f"the reference cannot evaluate {op.opcode} on a dynamic size")
+    if op.takes_tuples or not op.elementwise:
+        return operands
+    shared = tuple(
+        slice(min(sizes)) for sizes in zip(*(x.shape for x in operands if x.ndim), strict=True)
+    )
+    return [x[shared] if x.ndim else x for x in operands]

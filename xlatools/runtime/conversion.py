@@ -1,0 +1,20 @@
+"""Conversions between HLO and StableHLO, which only XLA can do. Runs in the worker."""
+
+from xlatools.runtime import private
+from xlatools.runtime.child import stage
+
+
+def to_stablehlo(text: str) -> str:
+    stage("parsing")
+    proto = private.parse_hlo(text)
+    stage("converting to StableHLO")
+    return private.stablehlo_text(proto)
+
+
+def from_stablehlo(code: str | bytes) -> tuple[str | None, str]:
+    """The HLO text; or None, and why it was refused."""
+    stage("reading StableHLO")
+    try:
+        return private.stablehlo_to_hlo(code), ""
+    except RuntimeError as error:
+        return None, str(error)

@@ -1,0 +1,115 @@
+"""NumPy's `.npy` and `.npz` files. Nothing here unpickles.
+
+NumPy cannot name the narrow types, so they are stored as raw void and need a type from elsewhere.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from typing import IO
+
+from xlatools import limits
+from xlatools.diagnostics import InputError, XlatoolsError
+from xlatools.files import PathLike, replacing, require_writable, unreadable
+from xlatools.shapes import DType
+from xlatools.text import counted
+from xlatools.values.arrays import dtype_of, numpy_type
+from xlatools.values.deferred import Array, np
+
+
+def read_npy(path: PathLike) -> Array:
+    """The array, mapped from the file rather than read, unless it is small."""
+    with _reading(path), open(path, "rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        _check_header(stream, size, os.fspath(path))
+        return _native(np.load(path, mmap_mode="r" if size > 1 << 20 else None, allow_pickle=False))
+
+
+def read_npz(path: PathLike) -> dict[str, Array]:
+    import zipfile
+
+    arrays = {}
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        limits.require_memory(sum(m.file_size for m in archive.infolist()), os.fspath(path))
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            with archive.open(member) as stream:
+                _check_header(stream, member.file_size, f"{name} in {os.fspath(path)}")
+                stream.seek(0)
+                arrays[name] = _native(np.lib.format.read_array(stream, allow_pickle=False))
+    return arrays
+
+
+@contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    name = os.fspath(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (XlatoolsError, MemoryError):
+        raise
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except Exception as error:  # the readers raise a dozen kinds on damaged files
+        message = f"{name} is not a whole NumPy {os.path.splitext(name)[1]} file: {error}"
+        hint = "write it with numpy.save or numpy.savez"
+        raise InputError("value.file", message, hint, file=name) from None
+
+
+def _check_header(stream: IO[bytes], file_size: int, name: str) -> None:
+    reader = np.lib.format
+    first = reader.read_magic(stream)[0] == 1
+    dims, _, dtype = (reader.read_array_header_1_0 if first else reader.read_array_header_2_0)(
+        stream
+    )
+    if dtype.hasobject:
+        message = f"{name} holds Python objects, which cannot be loaded safely"
+        raise InputError("value.pickle", message, "save an array of numbers")
+    if dtype.kind not in "biufcV" or dtype.names:
+        raise InputError("value.type", f"{name} holds {dtype}, not numbers")
+    if stream.tell() + prod(dims) * dtype.itemsize > file_size:
+        raise InputError("value.file", f"{name} is cut off: it should hold {dtype}{list(dims)}")
+
+
+def _native(array: Array) -> Array:
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def is_raw(array: Array) -> bool:
+    return array.dtype.type is np.void
+
+
+def named(raw: Array, dtype: DType | None, name: str) -> Array:
+    """Raw void elements as the narrow type that they are known to have."""
+    if dtype is None or not dtype.is_narrow or dtype.itemsize != raw.itemsize:
+        example = f"{'bf16' if raw.itemsize == 2 else 'f8e4m3fn'}[{','.join(map(str, raw.shape))}]"
+        problem = "whose type the file cannot name" if dtype is None else f"which cannot be {dtype}"
+        message = f"{name} holds raw {raw.itemsize}-byte elements, {problem}"
+        raise InputError("value.type", message, f"name the type, as in '{example}=FILE.npy'")
+    return raw.view(numpy_type(dtype))
+
+
+def require_array_path(path: PathLike, count: int | None = None) -> None:
+    """Refuse, before the work is done, a path that `write_arrays` could not write."""
+    name = os.fspath(path)
+    if not name.endswith((".npy", ".npz")):
+        raise InputError("usage", f"cannot tell the format of {name}", "end it in .npz or .npy")
+    if name.endswith(".npy") and count not in (1, None):
+        message = f"{name} can hold one array, but the result has {counted(count or 0, 'array')}"
+        raise InputError("usage", message, "write a .npz file")
+    require_writable(path)
+
+
+def write_arrays(path: PathLike, arrays: Sequence[Array]) -> None:
+    """Write one array to a `.npy` file, or any number to a `.npz` as `arr_0`, `arr_1`..."""
+    require_array_path(path, len(arrays))
+    stored = [a.view(f"V{a.itemsize}") if dtype_of(a).is_narrow else a for a in arrays]
+    with replacing(path) as stream:
+        if os.fspath(path).endswith(".npy"):
+            np.save(stream, stored[0], allow_pickle=False)
+        else:
+            np.savez(stream, *stored)

@@ -1,0 +1,269 @@
+"""VALUEs: every way to write an array on the command line. docs/values.md lists them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xlatools.diagnostics import InputError, Source, Span, did_you_mean
+from xlatools.files import display_name, read_text
+from xlatools.shapes import DType, Shape, parse_shape
+from xlatools.text import counted, shortened
+from xlatools.values import npy
+from xlatools.values.arrays import cast, fits, shape_of
+from xlatools.values.deferred import Array, np
+from xlatools.values.fills import FILLS, Seed, filled
+from xlatools.values.literals import parse_literal
+from xlatools.values.numbers import Untyped, parse_number, promote
+
+_SHAPED = re.compile(r"\s*(\w+\s*\[[^\[\]]*\](?:\{[^{}]*\})?)\s*(=)?\s*(.*?)\s*", re.DOTALL)
+_NAMED = re.compile(r"([^\[/=]+)=(.*)", re.DOTALL)
+_ITEM = re.compile(r'"[^"]*"|-?nan\(\w*\)|[^\s,\[\]]+')
+_FILES = (".npy", ".npz", ".json", ".csv", ".tsv")
+_FORMS = "write a number, [[1,2],[3,4]], 'f32[2,3]', 'f32[2,3]=iota', 's32[2] {0, 2}' or a file"
+
+
+@dataclass(frozen=True)
+class Filled:
+    """A shape and how to fill it. Nothing is allocated until it is asked for."""
+
+    shape: Shape
+    fill: str | Untyped
+
+
+@dataclass(frozen=True)
+class ValueSpec:
+    """A VALUE that has been read, and that may still be waiting for its type."""
+
+    label: str
+    """How errors refer to it."""
+    content: Array | Untyped | Filled
+    is_table: bool = False
+    """A CSV file cannot tell a vector or a scalar from a matrix with one row or column."""
+
+    @property
+    def is_typed(self) -> bool:
+        return not isinstance(self.content, Untyped)
+
+    @property
+    def shape(self) -> Shape:
+        """Its shape, with s32 or f32 for untyped numbers. Makes no array."""
+        content = self.content
+        if isinstance(content, Untyped):
+            return Shape(content.default_type, content.dims)
+        if isinstance(content, Filled):
+            return content.shape
+        return shape_of(npy.named(content, None, self.label) if npy.is_raw(content) else content)
+
+    def array(self, dtype: DType | None = None, seed: Seed = 0) -> Array:
+        """Its values. Only untyped numbers and raw files take `dtype`; the rest keep their own."""
+        content = self.content
+        if isinstance(content, Untyped):
+            return content.as_array(dtype or content.default_type)
+        if isinstance(content, Filled):
+            return filled(content.shape, content.fill, seed)
+        return npy.named(content, dtype, self.label) if npy.is_raw(content) else content
+
+    def array_for(self, shape: Shape, role: str, seed: Seed = 0) -> Array:
+        """Its values as an array of exactly this shape, which `role` demands."""
+        if isinstance(self.content, Filled) and self.shape.dtype is not shape.dtype:
+            raise self._misfit(self.shape, shape, role)
+        array = self.shaped_like(shape).array(shape.dtype, seed)
+        if not fits(array, shape):
+            raise self._misfit(shape_of(array), shape, role)
+        return array
+
+    def shaped_like(self, shape: Shape) -> ValueSpec:
+        """Untyped numbers with the dimensions that their notation could not spell."""
+        content = self.content
+        if not isinstance(content, Untyped):
+            return self
+        if shape.dtype.is_complex and content.dims == (*shape.dims, 2):
+            content = content.paired()
+        empty = not content.numbers and shape.dims[: len(content.dims)] == content.dims
+        line = self.is_table and shape.rank < 2 and 1 in content.dims
+        if empty or (line and (shape.rank or len(content.numbers) == 1)):
+            content = Untyped(
+                content.numbers, shape.dims if empty else (len(content.numbers),) * shape.rank
+            )
+        return ValueSpec(self.label, content)
+
+    def _misfit(self, found: Shape, wanted: Shape, role: str) -> InputError:
+        what = "shape" if found.dtype is wanted.dtype else "type"
+        hint = "values are never reinterpreted: convert the data first"
+        if not self.is_typed and found.is_scalar:
+            hint = f"to fill the array with it, write '{wanted}={self.label}'"
+        message = f"{role} is {wanted}, but {self.label} is {found}"
+        return InputError(f"value.{what}", message, hint)
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """`NAME=VALUE` as its two parts. A name has no `[` or `/`."""
+    named = _NAMED.fullmatch(text)
+    if named is None or os.path.isfile(text):
+        return None, text
+    return named[1].strip().removeprefix("%"), named[2]
+
+
+def read_value(value: object, folder: str = "") -> ValueSpec:
+    """Read one VALUE: its text, or an array, a number, nested lists or an array's JSON.
+
+    Files are looked for in `folder`.
+    """
+    specs = read_values(value, folder)
+    if len(specs) != 1:
+        message = f"{shortened(str(value))} holds {counted(len(specs), 'array')}, not one"
+        raise InputError("value.count", message, "pick one, for instance with jq '.outputs[0]'")
+    return specs[0]
+
+
+def read_values(value: object, folder: str = "") -> list[ValueSpec]:
+    """Like `read_value`, for sources that hold several arrays: `.npz` and a command's JSON."""
+    if isinstance(value, ValueSpec):
+        return [value]
+    if isinstance(value, os.PathLike):
+        return _read_file(os.path.join(folder, value))
+    if isinstance(value, str):
+        return _read_text(value, folder)
+    if hasattr(value, "__array__"):
+        return [ValueSpec("the array", _from_array(value))]
+    return _from_json(value, shortened(str(value), 40))
+
+
+def _from_array(value: Any) -> Array:
+    array = np.asanyarray(value) if isinstance(value, np.memmap) else np.asarray(value)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _read_text(text: str, folder: str) -> list[ValueSpec]:
+    label = shortened(text.strip(), 40)
+    if (number := parse_number(text)) is not None:
+        return [ValueSpec(label, Untyped([number], ()))]
+    if text == "-":
+        return _read_file(text)
+    path = os.path.join(folder, text)
+    if text.lower().endswith(_FILES) and os.path.exists(path):
+        return _read_file(path)
+    if text.lstrip().startswith("["):
+        return [ValueSpec(label, _read_list(text))]
+    if shaped := _SHAPED.fullmatch(text):
+        return [ValueSpec(label, _read_shaped(shaped, folder))]
+    if text.lower().endswith(_FILES):
+        return _read_file(path)
+    if os.path.exists(path) and text:
+        raise InputError(
+            "value.file", f"cannot tell the format of {text}", "use .npy, .json or .csv"
+        )
+    if re.match(r"\s*\w+\s*\[", text):
+        parse_shape(text)
+    raise InputError("value.syntax", f"cannot read {label!r} as a value", _FORMS)
+
+
+def _read_list(text: str) -> Untyped:
+    quoted = _ITEM.sub(lambda item: json.dumps(item[0].strip('"')), text)
+    try:
+        return Untyped.of(json.loads(re.sub(r'(?<=["\]])\s*,\s*\]', "]", quoted)))
+    except (ValueError, RecursionError):
+        message = f"cannot read {shortened(text, 40)!r} as a list"
+        hint = "separate the items with commas, and close every bracket"
+        raise InputError("value.syntax", message, hint) from None
+
+
+def _read_shaped(parts: re.Match[str], folder: str) -> Array | Filled:
+    written, equals, rest = parts.groups()
+    shape = parse_shape(written)
+    if not shape.is_array:
+        raise InputError("value.shape", f"{shape} is not an array's shape", _FORMS)
+    if not equals:
+        return parse_literal(rest, shape)[0] if rest else Filled(shape, "random")
+    if rest in FILLS:
+        return Filled(shape, rest)
+    if (number := parse_number(rest)) is not None:
+        return Filled(shape, Untyped([number], ()))
+    if rest.startswith(("{", "(")):
+        return parse_literal(rest, shape)[0]
+    if re.fullmatch(r"\w*", rest):
+        hint = did_you_mean(rest, FILLS) or f"use a number, a file or one of {', '.join(FILLS)}"
+        span = Span.within(parts.string, *parts.span(3))
+        raise InputError("value.fill", f"unknown fill {rest!r}", hint, span)
+    if _SHAPED.fullmatch(rest) and not rest.lower().endswith(_FILES):
+        raise InputError("value.syntax", "a value has only one shape", _FORMS)
+    return read_value(rest, folder).array_for(shape, "the shape before it")
+
+
+def _read_file(path: str) -> list[ValueSpec]:
+    name, suffix = display_name(path), os.path.splitext(path)[1].lower()
+    if suffix == ".npy":
+        return [ValueSpec(name, npy.read_npy(path))]
+    if suffix == ".npz":
+        return list(read_npz_values(path).values())
+    if suffix in (".csv", ".tsv"):
+        from xlatools.values.tables import read_csv
+
+        return [ValueSpec(name, read_csv(path), is_table=True)]
+    text = read_text(path)
+    try:
+        return _from_json(json.loads(text, parse_float=_json_float), name)
+    except json.JSONDecodeError as error:
+        message = f"{name} is not JSON: {error.msg}" if text.strip() else f"{name} is empty"
+        hint = "give the command before the pipe --json" if path == "-" else None
+        span = Span(Source(name, text), error.pos, error.pos + 1)
+        raise InputError("value.json", message, hint, span) from None
+    except (RecursionError, ValueError):
+        message = f"{name} nests too deeply, or holds too long a number"
+        raise InputError("value.json", message, file=name) from None
+
+
+def _json_float(text: str) -> object:
+    return parse_number(text)
+
+
+def read_npz_values(path: str) -> dict[str, ValueSpec]:
+    """The arrays of a `.npz` file by name; `arr_0`, `arr_1`... come in that order."""
+    arrays = npy.read_npz(path)
+    order = [f"arr_{i}" for i in range(len(arrays))]
+    names = order if set(order) == set(arrays) else list(arrays)
+    return {name: ValueSpec(f"{name} in {path}", arrays[name]) for name in names}
+
+
+def _from_json(data: Any, label: str) -> list[ValueSpec]:
+    if not isinstance(data, dict):
+        return [ValueSpec(label, Untyped.of(data))]
+    if data.get("errors") and not data.get("outputs"):
+        raise InputError(
+            "value.json", f"the command that wrote {label} failed: {_first_error(data)}"
+        )
+    if isinstance(data.get("outputs"), list):
+        return [_json_array(output, label) for output in data["outputs"]]
+    return [_json_array(data, label)]
+
+
+def _first_error(data: dict[str, Any]) -> object:
+    try:
+        return data["errors"][0]["message"]
+    except (LookupError, TypeError):
+        return data["errors"]
+
+
+def _json_array(data: Any, label: str) -> ValueSpec:
+    if not (isinstance(data, dict) and isinstance(data.get("shape"), str) and "value" in data):
+        hint = 'write [1, 2] or {"shape": "s32[2]", "value": [1, 2]}; --output leaves values out'
+        raise InputError("value.json", f"{label} holds no array", hint)
+    numbers = ValueSpec(label, Untyped.of(data["value"]))
+    return ValueSpec(label, numbers.array_for(parse_shape(data["shape"]), 'its "shape"'))
+
+
+def common_type(specs: Sequence[ValueSpec]) -> DType:
+    """The type that mixed operands promote to, as in JAX."""
+    typed = [spec.shape.dtype for spec in specs if spec.is_typed]
+    return promote(typed, [spec.shape.dtype for spec in specs if not spec.is_typed])
+
+
+def promoted_arrays(specs: Sequence[ValueSpec], seed: int = 0) -> list[Array]:
+    """The operands' values in their common type, each random one with its own stream."""
+    dtype = common_type(specs)
+    return [cast(spec.array(dtype, (seed, i)), dtype) for i, spec in enumerate(specs)]
