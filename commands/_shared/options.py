@@ -75,9 +75,8 @@ class Compute:
     def options(self, **more: Any) -> "RunOptions":
         from xlatools.jobs.options import RunOptions
 
-        return RunOptions(
-            **vars(self) | {"expect": self.expect or (), "xla": self.xla or ()} | more
-        )
+        fields: dict[str, Any] = {**vars(self), "expect": self.expect or (), "xla": self.xla or ()}
+        return RunOptions(**fields | more)
 
     def runner(self, **more: Any) -> "Runner":
         """Call this first: it starts the worker, which loads jax while the command goes on."""

@@ -80,10 +80,7 @@ def random_array(shape: Shape, seed: Seed = 0, domain: Domain | None = None) -> 
     generator, domain, dtype = np.random.default_rng(seed), domain or Domain(), shape.dtype
     if domain.low is not None and domain.low == domain.high:
         return cast(np.full(shape.dims, domain.low), dtype)
-    if dtype.is_inexact:
-        values = _floats(shape, generator, domain)
-    else:
-        values = _integers(shape, generator, domain)
+    values = (_floats if dtype.is_inexact else _integers)(shape, generator, domain)
     if domain.ascending and not dtype.is_complex:
         values = np.sort(values, axis=None).reshape(shape.dims)
     return cast(values, dtype)
@@ -111,7 +108,7 @@ def _floats(shape: Shape, generator: np.random.Generator, domain: Domain) -> Arr
     wide = np.float64 if dtype.real is DType.F64 else np.float32
 
     def uniform() -> Array:
-        values: Array
+        values: Any
         if domain.distinct:
             steps = (generator.permutation(shape.size) + 0.5) / max(shape.size, 1)
             values = steps.astype(wide).reshape(shape.dims)
@@ -119,7 +116,7 @@ def _floats(shape: Shape, generator: np.random.Generator, domain: Domain) -> Arr
             values = np.asarray(generator.random(shape.dims, wide))
         values *= high - low
         values += low
-        return values
+        return np.asarray(values)
 
     values = uniform() + 1j * uniform() if dtype.is_complex else uniform()
     if domain.positive_definite and shape.rank >= 2 and shape.dims[-1] == shape.dims[-2]:

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: install demo test lint format bench generated clean
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[test]'
+	touch $@
+
+$(VENV)/.linters: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[lint]'
+	touch $@
+
+demo: install
+	$(BIN)/xlatools hlo run fixtures/dumps/conv_pool/tpu.hlo --against reference
+
+test: install
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist loadfile $(PYTEST)
+
+lint: $(VENV)/.linters
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict xlatools commands
+
+format: $(VENV)/.linters
+	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff format .
+
+bench: install
+	$(BIN)/python tests/benchmarks/run.py $(BENCH)
+
+# Completions and the tables in docs/ are made from the source; tests check that they are current.
+generated: install
+	$(BIN)/python tools/generate.py
+
+clean:
+	rm -rf .venv* build dist *.egg-info
