@@ -1,0 +1,50 @@
+"""`einsum`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from xlatools.diagnostics import InputError
+
+from ._shared.options import Compute
+from ._shared.plans import show_plan
+from ._shared.programs import Precision, program_report
+from ._shared.report import Report
+
+
+def command(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="NumPy's notation: 'ab,bc->ac'.")],
+    values: Annotated[list[str], typer.Argument(metavar="VALUE...", help="One for each term.")],
+    *,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Run nothing: show sizes, steps and FLOPs.")
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Accept only XLA's two-operand grammar.")
+    ] = False,
+    precision: Precision = "highest",
+    compute: Compute,
+) -> Report:
+    """Run or explain an einsum of any number of operands.
+
+    Example: xlatools einsum 'ab,bc->ac' 'f32[2,3]=iota' 'f32[3,4]' --against reference
+
+    Where NumPy accepts the einsum, the result is NumPy's. As in XLA, an ellipsis that the output
+    drops is summed, an output label that no operand has gets size 1, and a repeated output label
+    writes a diagonal.
+    """
+    if explain and (compute.against or compute.expect or compute.output or compute.emit):
+        message = "--explain runs nothing, so it has nothing to compare, save or emit"
+        raise InputError("usage", message, "leave out one or the other")
+    runner = None if explain else compute.runner()
+    from xlatools.programs.einsum import einsum_module, explain_einsum
+    from xlatools.values.specs import promoted_arrays, read_value
+
+    specs = [read_value(value) for value in values]
+    plan = explain_einsum(spec, specs, strict=strict)
+    if runner is None:
+        return Report(plan.to_json, lambda console: show_plan(console, plan), notes=plan.notes)
+    module = einsum_module(plan, precision)
+    return program_report(runner, module, lambda: promoted_arrays(specs, compute.seed), plan.notes)

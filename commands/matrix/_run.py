@@ -1,0 +1,35 @@
+"""What the matrix commands share."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from .._shared.options import Compute
+from .._shared.programs import program_report
+from .._shared.report import Report
+
+Matrices = Annotated[
+    str, typer.Argument(metavar="VALUE", help="A matrix, or a batch of them in its last two axes.")
+]
+Offset = Annotated[
+    int, typer.Option("-k", metavar="K", help="Which diagonal: 0 is the main one, 1 is above it.")
+]
+Upper = Annotated[bool, typer.Option("--upper/--lower", help="Which triangle to keep.")]
+
+
+def matrix_report(name: str, values: Sequence[str], compute: Compute, **options: Any) -> Report:
+    runner = compute.runner()
+    from xlatools.programs.matrix import clamping_note, matrix_arguments, matrix_module
+    from xlatools.values.specs import read_value
+
+    specs = [read_value(value) for value in values]
+    module = matrix_module(name, specs, **options)
+    starts = options.get("starts", ())
+    note = clamping_note(specs[0].shape, starts, options["sizes"]) if starts else None
+    return program_report(
+        runner,
+        module,
+        lambda: matrix_arguments(specs, starts, compute.seed),
+        [note] if note else [],
+    )

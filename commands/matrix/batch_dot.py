@@ -1,0 +1,29 @@
+"""`matrix batch-dot`."""
+
+from typing import Annotated
+
+import typer
+
+from .._shared.options import Compute
+from .._shared.programs import Precision
+from .._shared.report import Report
+from ._run import matrix_report
+
+
+def command(
+    x: Annotated[str, typer.Argument(metavar="X", help="The left matrices, as a VALUE.")],
+    y: Annotated[str, typer.Argument(metavar="Y", help="The right matrices, as a VALUE.")],
+    *,
+    transpose_x: Annotated[bool, typer.Option("--transpose-x", help="Transpose X first.")] = False,
+    transpose_y: Annotated[bool, typer.Option("--transpose-y", help="Transpose Y first.")] = False,
+    precision: Precision = "highest",
+    compute: Compute,
+) -> Report:
+    """Multiply each pair of matrices.
+
+    Example: xlatools matrix batch-dot 'f32[8,2,3]' 'f32[8,3,4]' --against reference
+
+    The batch dimensions broadcast, as in NumPy.
+    """
+    options = {"transpose_x": transpose_x, "transpose_y": transpose_y, "precision": precision}
+    return matrix_report("batch-dot", [x, y], compute, **options)

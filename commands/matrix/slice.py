@@ -1,0 +1,24 @@
+"""`matrix slice`."""
+
+from typing import Annotated
+
+import typer
+
+from .._shared.options import Compute, integers
+from .._shared.report import Report
+from ._run import Matrices, matrix_report
+
+Starts = Annotated[str, typer.Option("--starts", metavar="I,J", help="Where the window starts.")]
+Sizes = Annotated[str, typer.Option("--sizes", metavar="M,N", help="The size of the window.")]
+
+
+def command(value: Matrices, starts: Starts, sizes: Sizes, compute: Compute) -> Report:
+    """Take a dynamic slice of the last dimensions.
+
+    Example: xlatools matrix slice 's32[2,3,4]=iota' --starts 1,0 --sizes 1,4
+
+    The dimensions before them are kept whole. The starts are arguments of the module, and XLA
+    clamps them so that the window stays inside.
+    """
+    window = {"starts": integers(starts, "--starts"), "sizes": integers(sizes, "--sizes")}
+    return matrix_report("slice", [value], compute, **window)

@@ -1,0 +1,19 @@
+"""`matrix transpose`."""
+
+from typing import Annotated
+
+import typer
+
+from .._shared.options import Compute
+from .._shared.report import Report
+from ._run import Matrices, matrix_report
+
+Conjugate = Annotated[bool, typer.Option("--conjugate", help="Conjugate complex elements too.")]
+
+
+def command(value: Matrices, *, conjugate: Conjugate = False, compute: Compute) -> Report:
+    """Swap the last two dimensions.
+
+    Example: xlatools matrix transpose '[[1+2j, 3], [4, 5j]]' --conjugate
+    """
+    return matrix_report("transpose", [value], compute, conjugate=conjugate)

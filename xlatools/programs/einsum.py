@@ -1,0 +1,114 @@
+"""An einsum as HLO."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from xlatools.builder import Builder, Node
+from xlatools.diagnostics import InputError
+from xlatools.ir import Module
+from xlatools.programs.einsum_plan import Plan, Step, plan_einsum
+from xlatools.programs.einsum_spec import normalize_einsum, parse_einsum
+from xlatools.programs.numeric import total
+from xlatools.shapes import DType
+from xlatools.values.deferred import Array
+from xlatools.values.specs import ValueSpec, common_type, promoted_arrays, read_value
+
+__all__ = ["einsum_program", "explain_einsum", "normalize_einsum", "parse_einsum"]
+
+PRECISIONS = ("default", "high", "highest")
+
+
+def explain_einsum(spec: str, values: Sequence[object], *, strict: bool = False) -> Plan:
+    """The plan for these VALUEs or arrays, in their common type. Only their shapes count."""
+    specs = [read_value(value) for value in values]
+    dtype = common_type(specs) if specs else DType.F32
+    return plan_einsum(spec, [x.shape.with_dtype(dtype) for x in specs], strict=strict)
+
+
+def einsum_program(
+    spec: str,
+    values: Sequence[object],
+    *,
+    strict: bool = False,
+    seed: int = 0,
+    precision: str = "highest",
+) -> tuple[Module, list[Array]]:
+    """The module for an einsum of these VALUEs or arrays, and its arguments."""
+    specs: list[ValueSpec] = [read_value(value) for value in values]
+    module = einsum_module(explain_einsum(spec, specs, strict=strict), precision)
+    return module, promoted_arrays(specs, seed)
+
+
+def einsum_module(plan: Plan, precision: str = "highest") -> Module:
+    b = Builder("einsum")
+    operands = [b.parameter(x.shape, x.name) for x in plan.operands]
+    return b.module(_follow(b, plan, operands, precision))
+
+
+def einsum(b: Builder, *operands: Node, spec: str, precision: str = "highest") -> Node:
+    """Add an einsum of operands that have one element type."""
+    return _follow(b, plan_einsum(spec, [x.shape for x in operands]), operands, precision)
+
+
+def _follow(b: Builder, plan: Plan, operands: Sequence[Node], precision: str) -> Node:
+    if precision not in PRECISIONS:
+        hint = f"use one of {', '.join(PRECISIONS)}"
+        raise InputError("usage", f"there is no precision {precision!r}", hint)
+    nodes = {value.name: node for value, node in zip(plan.operands, operands, strict=True)}
+    for step in plan.steps:
+        inputs = [nodes[value.name] for value in step.inputs]
+        nodes[step.result.name] = _step(b, step, inputs, precision)
+    return nodes[plan.result.name]
+
+
+def _step(b: Builder, step: Step, inputs: Sequence[Node], precision: str) -> Node:
+    x, labels, result = inputs[0], step.inputs[0].labels, step.result
+    match step.kind:
+        case "zeros":
+            return b.full(result.shape)
+        case "diagonal":
+            return _read_diagonals(b, x, labels, result.labels)
+        case "squeeze":
+            return b.reshape(x, result.shape.dims)
+        case "sum":
+            return total(b, x, [a for a, label in enumerate(labels) if label not in result.labels])
+        case "arrange":
+            return _arranged(b, x, labels, result.labels, result.shape.dims)
+        case "dot":
+            # Accelerators multiply only these types with fewer bits than they have.
+            matters = x.shape.dtype.real is DType.F32 and precision != "default"
+            return b.op(
+                "dot",
+                *inputs,
+                shape=result.shape,
+                **{key: axes for key, axes in step.dimensions.items() if axes},
+                operand_precision=f"{{{precision},{precision}}}" if matters else None,
+            )
+
+
+def _read_diagonals(b: Builder, x: Node, labels: Sequence[int], kept: Sequence[int]) -> Node:
+    """Each label's dimensions are flattened into one, along which its diagonal is a stride.
+
+    Unlike a mask and a sum, this reads nothing else, and keeps the sign of a zero.
+    """
+    groups = [[axis for axis, label in enumerate(labels) if label == key] for key in kept]
+    sizes = [[x.shape.dims[axis] for axis in group] for group in groups]
+    flat = b.reshape(b.transpose(x, [axis for group in groups for axis in group]), map(prod, sizes))
+    strides = [sum(prod(group[:i]) for i in range(len(group))) for group in sizes]
+    return b.slice(flat, {a: range(0, prod(sizes[a]), step) for a, step in enumerate(strides)})
+
+
+def _arranged(
+    b: Builder, x: Node, labels: Sequence[int], output: Sequence[int], dims: Sequence[int]
+) -> Node:
+    """Transpose to the output's order, add its new labels, and spread its repeated ones."""
+    ordered = sorted(labels, key=output.index)
+    x = b.transpose(x, [labels.index(label) for label in ordered])
+    x = b.broadcast(x, dims, [output.index(label) for label in ordered])
+    for axis, label in enumerate(output):
+        if (first := output.index(label)) != axis:
+            on_diagonal = b.compare(b.iota(dims, first), "EQ", b.iota(dims, axis))
+            x = b.op("select", on_diagonal, x, b.full(x.shape))
+    return x
