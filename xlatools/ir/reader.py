@@ -59,11 +59,16 @@ class Reading:
     """Whether some instructions have the shape UNKNOWN, which inference must fill in."""
 
 
-def read_module(source: Source, start: int = 0, end: int | None = None) -> Reading:
-    """Read the module that begins at `start`. Prose may follow it."""
+def read_module(
+    source: Source, start: int = 0, end: int | None = None, *, whole: bool = True
+) -> Reading:
+    """Read the module that begins at `start`. Prose may follow it.
+
+    With `whole`, a text that seems to stop before its entry computation is refused.
+    """
     reader = _Reader(source, start, len(source.text) if end is None else end)
     try:
-        module = reader.module()
+        module = reader.module(whole)
     except InputError as error:
         return Reading(None, (*reader.faults, *error.diagnostics))
     return Reading(module, tuple(reader.faults), reader.omits_shapes)
@@ -105,7 +110,7 @@ class _Reader:
             message = f"the text nests deeper than the limit of {limits.NESTING}"
             raise InputError("limit.nesting", message, span=self.span(self.at, self.at + 1))
 
-    def module(self) -> Module:
+    def module(self, whole: bool) -> Module:
         self.peek()
         header = self.match(_HEADER)
         span = self.span(*header.span(1)) if header else self.span(self.at, self.at + 1)
@@ -135,7 +140,7 @@ class _Reader:
             StackFrames(re.sub(r"[ \t\r]*\n[ \t]*", "\n", frames[1]) if frames else ""),
             span,
         )
-        if not entries:
+        if whole and not entries:
             self.require_whole(module)
         return module
 

@@ -36,7 +36,7 @@ def portable(module: Module, target: Target | None = None) -> Module:
     target = target or Target()
     original = module
     module = without_async(module)
-    module = expand_library_calls(module, target.platform)
+    module = expand_library_calls(module, target.platform, keep_sharding=target.keep_sharding)
     module = without_fusions(module)
     module = without_bitcasts(module)
     module = without_mixed_precision(module, original.is_optimised)

@@ -11,6 +11,20 @@ def to_stablehlo(text: str) -> str:
     return private.stablehlo_text(proto)
 
 
+def to_proto(text: str) -> bytes:
+    stage("parsing")
+    return private.parse_hlo(text)
+
+
+def from_proto(proto: bytes) -> tuple[str | None, str]:
+    """The HLO text; or None, and why it was refused."""
+    stage("reading the proto")
+    try:
+        return private.proto_to_hlo(proto), ""
+    except RuntimeError as error:
+        return None, str(error)
+
+
 def from_stablehlo(code: str | bytes) -> tuple[str | None, str]:
     """The HLO text; or None, and why it was refused."""
     stage("reading StableHLO")

@@ -4,9 +4,14 @@ from xlatools.builder import Builder, Node
 from xlatools.passes.library.call import Call, library
 
 
+@library(r"Sharding|xla\.sdy\.(FuncResultSharding|PropagationBarrier|ShardingGroup)")
+def sharding(b: Builder, call: Call) -> list[Node]:
+    """The operand, unchanged, unless the module is being partitioned."""
+    return marker(b, call)[: len(call.results)]
+
+
 @library(
-    "Sharding|xla.sdy.FuncResultSharding|xla.sdy.PropagationBarrier|LayoutConstraint"
-    "|annotate_device_placement|MoveToHost|MoveToDevice|PinToDevice|PinToDeviceSram"
+    "LayoutConstraint|annotate_device_placement|MoveToHost|MoveToDevice|PinToDevice"
     "|AssumeGatherIndicesInBound|GatherScatterIndicesBitpacked"
 )
 def marker(b: Builder, call: Call) -> list[Node]:

@@ -24,7 +24,7 @@ def library_table() -> list[Entry]:
 
 
 def expand_library_calls(
-    module: Module, platform: str = "reference", *, strict: bool = True
+    module: Module, platform: str = "reference", *, strict: bool = True, keep_sharding: bool = False
 ) -> Module:
     """Replace each library call by plain HLO, unless `platform` has that library itself.
 
@@ -42,7 +42,7 @@ def expand_library_calls(
             if not _runs_itself(instruction.target, platform):
                 unknown.setdefault(instruction.target, instruction)
             return None
-        if entry.native == platform:
+        if entry.native == platform or (keep_sharding and entry.expand.__name__ == "sharding"):
             return None
         try:
             return _expanded(b, entry, Call(instruction, operands))

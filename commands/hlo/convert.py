@@ -1,0 +1,64 @@
+"""`hlo convert`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from xlatools.diagnostics import InputError
+from xlatools.files import require_writable, write_file
+from xlatools.formats.load import read_file
+from xlatools.formats.write import converted
+from xlatools.text import bytes_text
+
+from .._shared.options import ModuleFile, Pick
+from .._shared.report import Report
+
+
+def command(
+    file: ModuleFile,
+    pick: Pick,
+    to: Annotated[
+        str, typer.Option("--to", metavar="hlo|stablehlo|proto", help="The format to write.")
+    ] = "hlo",
+    portable: Annotated[
+        bool,
+        typer.Option(
+            "--portable", help="Rewrite it so that any supported XLA compiles it on a CPU."
+        ),
+    ] = False,
+    strip_metadata: Annotated[
+        bool,
+        typer.Option("--strip-metadata", help="Drop file names, source lines and scope names."),
+    ] = False,
+    short: Annotated[
+        bool, typer.Option("--short", help="Leave out signatures and % signs in HLO.")
+    ] = False,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write here instead of printing."),
+    ] = None,
+) -> Report:
+    """Write a module as HLO text, StableHLO or a proto.
+
+    Example: xlatools hlo convert dump.txt --strip-metadata --output shared.hlo
+
+    StableHLO has no fusions or layouts, so it is always written from the portable form. A proto is
+    a binary HloModuleProto; --output - sends it to a pipe.
+    """
+    if output:
+        require_writable(output)
+    if to == "proto" and (not output or (output == "-" and sys.stdout.isatty())):
+        raise InputError("usage", "a proto is binary, so it is not printed", "add --output FILE")
+    loaded = read_file(file, pick.selection())
+    module = loaded.valid_module()
+    content = converted(
+        module, to, make_portable=portable, strip_metadata=strip_metadata, short=short
+    )
+    notes = ["the values that the snapshot recorded are not converted"] * bool(loaded.arguments)
+    if isinstance(content, str) and output in (None, "-"):
+        return Report.of_text(content, notes=notes)
+    assert output is not None
+    write_file(output, content)
+    said = f"wrote {output} ({bytes_text(len(content))})\n" * (output != "-")
+    return Report(lambda: {"output": output}, said, notes=notes)

@@ -1,0 +1,116 @@
+"""XLA's protos, binary or text: HloModuleProto, HloProto and the two kinds of snapshot."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from xlatools.diagnostics import InputError, Source, Span
+from xlatools.formats.converted import read_converted
+from xlatools.formats.proto_literals import arrays_in_blob, arrays_in_literal
+from xlatools.ir import Module
+from xlatools.runtime.schemas import message_class, read_varint
+from xlatools.runtime.worker import shared_worker
+from xlatools.text import shortened
+from xlatools.values.deferred import Array
+
+_KINDS = ("HloSnapshot", "HloUnoptimizedSnapshot", "HloProto", "HloModuleProto")
+
+
+class Contents(NamedTuple):
+    module: Module
+    arguments: tuple[tuple[Array, ...], ...] | None = None
+    result: tuple[Array, ...] | None = None
+
+
+def read_binary_proto(data: bytes, file: str) -> Contents:
+    """The wire format names no type, so each is tried until one holds a module."""
+    for kind in _KINDS:
+        if (message := _parsed(kind, data)) is not None:
+            return _contents(message, file)
+    try:
+        size, start = read_varint(data, 0)
+    except DecodeError:
+        size = start = 0
+    if (framed := _parsed("HloUnoptimizedSnapshot", data[start : start + size])) is not None:
+        return _contents(framed, file, data[start + size :])
+    hint = "binary files may be HloProto, HloModuleProto, a snapshot or StableHLO bytecode"
+    raise InputError("file.format", f"{file} is binary, but holds no whole module", hint, file=file)
+
+
+def _parsed(kind: str, data: bytes) -> Any:
+    try:
+        message = message_class(kind).FromString(data)
+    except DecodeError:
+        return None
+    computations = _module_in(message).computations
+    whole = computations and all(c.instructions and c.instructions[0].opcode for c in computations)
+    return message if whole else None
+
+
+def read_text_proto(text: str, file: str) -> Contents:
+    top = set(re.findall(r"(?m)^(\w+)", text)) | set(re.findall(r"^\s*(\w+)", text))
+    kind = "HloModuleProto"
+    if "hlo" in top:
+        kind = "HloSnapshot"
+    elif "hlo_module" in top:
+        kind = "HloUnoptimizedSnapshot" if top & {"partitions", "version"} else "HloProto"
+    try:
+        message = text_format.Parse(text, message_class(kind)())
+    except (text_format.ParseError, RecursionError) as error:
+        line = getattr(error, "_line", None)
+        at = sum(len(row) + 1 for row in text.split("\n")[: (line or 1) - 1])
+        span = Span(Source(file, text), at, at + 1) if line else None
+        hint = "if it is whole, it may need a newer jax"
+        why = shortened(re.sub(r"^\d+:\d+ : ", "", str(error)), 200)
+        raise InputError(
+            "proto.invalid", f"cannot read this {kind}: {why}", hint, span, file
+        ) from None
+    return _contents(message, file)
+
+
+def _module_in(message: Any) -> Any:
+    return getattr(getattr(message, "hlo", message), "hlo_module", message)
+
+
+def _contents(message: Any, file: str, blobs: bytes = b"") -> Contents:
+    proto = _module_in(message).SerializeToString()
+    text, why = shared_worker().call("xlatools.runtime.conversion:from_proto", proto, backend=False)
+    if text is None:
+        hint = "if it is whole, it may need a newer jax"
+        why = shortened(why.partition("\n")[0], 300)
+        raise InputError(
+            "proto.invalid", f"XLA cannot read the module in {file}: {why}", hint, file=file
+        )
+    module = read_converted(text, file)
+    try:
+        return Contents(module, *_recorded(message, blobs))
+    except (DecodeError, ValueError, IndexError) as error:
+        raise InputError(
+            "proto.invalid", f"the values recorded in {file} are damaged: {error}", file=file
+        ) from None
+
+
+def _recorded(message: Any, blobs: bytes) -> tuple[Any, Any]:
+    """The arguments of each device, and the result."""
+    kind = message.DESCRIPTOR.name
+    if kind == "HloSnapshot":
+        arguments = tuple(x for literal in message.arguments for x in arrays_in_literal(literal))
+        result = tuple(arrays_in_literal(message.result)) if message.HasField("result") else None
+        return (arguments,) if arguments else None, result
+    devices, at = [], 0
+    for partition in message.partitions if kind == "HloUnoptimizedSnapshot" else ():
+        arrays = [x for literal in partition.arguments for x in arrays_in_literal(literal)]
+        for descriptor in partition.arguments_descriptors:
+            blob, at = (
+                blobs[at : at + descriptor.argument_size_bytes],
+                at + descriptor.argument_size_bytes,
+            )
+            if len(blob) < descriptor.argument_size_bytes:
+                raise ValueError("the file is cut off")
+            arrays += arrays_in_blob(blob)
+        devices.append(tuple(arrays))
+    return tuple(devices) or None, None

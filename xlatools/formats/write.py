@@ -1,0 +1,48 @@
+"""From a module to a file's content."""
+
+from xlatools.diagnostics import InputError
+from xlatools.ir import Module
+from xlatools.ir.printer import print_module
+from xlatools.passes.constants import with_readable_constants
+from xlatools.passes.portable import Target, portable
+from xlatools.passes.strip import without_metadata
+
+FORMATS = ("hlo", "stablehlo", "proto")
+
+
+def converted(
+    module: Module,
+    to: str,
+    *,
+    make_portable: bool = False,
+    strip_metadata: bool = False,
+    short: bool = False,
+) -> str | bytes:
+    """HLO text, StableHLO text or a binary HloModuleProto. StableHLO is always portable."""
+    if to not in FORMATS:
+        raise InputError("usage", f"cannot convert to {to!r}", f"use one of {', '.join(FORMATS)}")
+    if strip_metadata:
+        module = without_metadata(module)
+    if to != "hlo":
+        require_constants(module)
+    if make_portable or to == "stablehlo":
+        sharded = not module.is_scheduled or "num_partitions" in module.attributes
+        module = portable(module, Target(keep_metadata=True, keep_sharding=sharded))
+    if to == "hlo":
+        return print_module(module, short=short)
+    from xlatools.runtime.worker import shared_worker
+
+    text = print_module(with_readable_constants(module))
+    content: str | bytes = shared_worker().call(
+        f"xlatools.runtime.conversion:to_{to}", text, backend=False
+    )
+    return content
+
+
+def require_constants(module: Module) -> None:
+    """XLA's parser would invent values for a constant that the dump left out."""
+    for constant in module.instructions():
+        if constant.is_elided:
+            message = f"the values of {constant.name} were elided, and only HLO text can say so"
+            hint = "dump again with XLA_FLAGS=--xla_dump_large_constants=true"
+            raise InputError("constant.elided", message, hint, constant.span("literal"))
