@@ -1,0 +1,27 @@
+"""`gather`."""
+
+from typing import Annotated
+
+import typer
+
+from ._shared.indexing import Describe, GatherOptions, indexing_report
+from ._shared.options import Compute
+from ._shared.report import Report
+
+Values = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="OPERAND INDICES", help="VALUEs. With --from they may be left out."),
+]
+
+
+def command(
+    numbers: GatherOptions, describe: Describe, compute: Compute, values: Values = None
+) -> Report:
+    """Run, check or explain a gather.
+
+    Example: xlatools gather 's32[3,4]=iota' [2,0] --like 'x[:, i]'
+
+    The options have HLO's names, and those that follow from the others may be left out. A list is
+    2,3 and an empty one is ''. Start indices that are out of range are clamped.
+    """
+    return indexing_report(lambda: numbers.call(values or ()), describe, compute)

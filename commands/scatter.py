@@ -1,0 +1,29 @@
+"""`scatter`."""
+
+from typing import Annotated
+
+import typer
+
+from ._shared.indexing import Describe, ScatterOptions, indexing_report
+from ._shared.options import Compute
+from ._shared.report import Report
+
+Values = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="OPERAND INDICES UPDATES", help="VALUEs. With --from they may be left out."
+    ),
+]
+
+
+def command(
+    numbers: ScatterOptions, describe: Describe, compute: Compute, values: Values = None
+) -> Report:
+    """Run, check or explain a scatter.
+
+    Example: xlatools scatter 's32[5]=0' [1,3,1] 1 --like 'x[i]' --combine add
+
+    The options have HLO's names, and those that follow from the others may be left out. A list is
+    2,3 and an empty one is ''. A window that does not fit inside the operand is dropped whole.
+    """
+    return indexing_report(lambda: numbers.call(values or ()), describe, compute)

@@ -1,0 +1,181 @@
+"""One gather or one scatter as a module, with the dimension numbers that were left out filled in.
+
+The rules themselves are in ops/indexing.py; the builder raises all that are broken at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+
+from xlatools.builder import Builder, Scope
+from xlatools.diagnostics import InputError, did_you_mean
+from xlatools.ir import Computation, Module
+from xlatools.shapes import DType, Shape
+
+Axes = tuple[int, ...]
+
+COMBINERS = {"set": None, "add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
+ON_PREDICATES = {"add": "or", "multiply": "and"}
+
+
+@dataclass(frozen=True)
+class GatherNumbers:
+    """A gather's attributes, under HLO's names. None is one that was left out."""
+
+    offset_dims: Axes | None = None
+    collapsed_slice_dims: Axes | None = None
+    start_index_map: Axes | None = None
+    operand_batching_dims: Axes | None = None
+    start_indices_batching_dims: Axes | None = None
+    index_vector_dim: int | None = None
+    slice_sizes: Axes | None = None
+    indices_are_sorted: bool | None = None
+
+    def completed(self, operand: Shape, indices: Shape) -> GatherNumbers:
+        """With a value for each that a gather must have. The given ones stay, right or wrong."""
+        window, dropped, sizes = self.offset_dims, self.collapsed_slice_dims, self.slice_sizes
+        free = _without(range(operand.rank), self.operand_batching_dims)
+        size_of = dict(enumerate(sizes or ()))
+        mapped, vector = self.start_index_map, self.index_vector_dim
+        if mapped is None:
+            cut = tuple(a for a in free if size_of.get(a, operand.dims[a]) != operand.dims[a])
+            mapped = _mapped([dropped or (), cut], free, indices, vector)
+        if vector is None:
+            needed = max(window) + 1 - len(window) if window else 0
+            vector = _vector_dim(indices, len(mapped), needed, self.start_indices_batching_dims)
+        if dropped is None:
+            thin = [a for a in dict.fromkeys([*mapped, *free]) if a in free]
+            if sizes is not None:
+                thin = [a for a in thin if size_of.get(a) == 1]
+            count = len(set(thin) & set(mapped)) if window is None else len(free) - len(window)
+            dropped = tuple(sorted(thin[: max(count, 0)]))
+        if sizes is None:
+            whole = _without(free, (*dropped, *mapped))
+            sizes = tuple(n if a in whole else min(n, 1) for a, n in enumerate(operand.dims))
+        if window is None:
+            first = _batch_rank(indices, vector)
+            window = tuple(range(first, first + len(_without(free, dropped))))
+        return replace(
+            self,
+            offset_dims=window,
+            collapsed_slice_dims=dropped,
+            start_index_map=mapped,
+            index_vector_dim=vector,
+            slice_sizes=sizes,
+        )
+
+    def as_scatter(self) -> ScatterNumbers:
+        """The scatter that writes to the places that this gather reads."""
+        return ScatterNumbers(*astuple(self)[:6])
+
+
+@dataclass(frozen=True)
+class ScatterNumbers:
+    """A scatter's attributes, under HLO's names. None is one that was left out."""
+
+    update_window_dims: Axes | None = None
+    inserted_window_dims: Axes | None = None
+    scatter_dims_to_operand_dims: Axes | None = None
+    input_batching_dims: Axes | None = None
+    scatter_indices_batching_dims: Axes | None = None
+    index_vector_dim: int | None = None
+    indices_are_sorted: bool | None = None
+    unique_indices: bool | None = None
+
+    def as_gather(self) -> GatherNumbers:
+        """The gather that reads the places that this scatter writes, without its slice sizes."""
+        return GatherNumbers(*astuple(self)[:6])
+
+    def completed(self, operand: Shape, indices: Shape, updates: Shape | None) -> ScatterNumbers:
+        """With a value for each that a scatter must have. The given ones stay, right or wrong."""
+        known = self.as_gather()
+        filled = known.completed(operand, indices)
+        if updates is not None and _rank(filled, indices) != updates.rank:
+            # The rank of the updates may call for indices of one number each, or a wider window.
+            first = _batch_rank(indices, filled.index_vector_dim)
+            others = []
+            if self.index_vector_dim is None and len(filled.start_index_map or ()) == 1:
+                others.append(replace(known, index_vector_dim=indices.rank))
+            if self.update_window_dims is None and self.inserted_window_dims is None:
+                others.append(replace(known, offset_dims=tuple(range(first, updates.rank))))
+            for other in (other.completed(operand, indices) for other in others):
+                if _rank(other, indices) == updates.rank:
+                    filled = other
+                    break
+        return replace(
+            filled.as_scatter(),
+            indices_are_sorted=self.indices_are_sorted,
+            unique_indices=self.unique_indices,
+        )
+
+
+def _without(axes: Sequence[int], others: Axes | None) -> Axes:
+    return tuple(axis for axis in axes if axis not in (others or ()))
+
+
+def _batch_rank(indices: Shape, vector: int | None) -> int:
+    return indices.rank - (vector in range(indices.rank))
+
+
+def _rank(numbers: GatherNumbers, indices: Shape) -> int:
+    return _batch_rank(indices, numbers.index_vector_dim) + len(numbers.offset_dims or ())
+
+
+def _mapped(candidates: Sequence[Axes], free: Axes, indices: Shape, vector: int | None) -> Axes:
+    """The first candidate that is as long as an index vector; else the leading dimensions."""
+    dims = (*indices.dims, 1)
+    if vector is not None and 0 <= vector < len(dims):
+        return next((c for c in candidates if len(c) == dims[vector]), free[: dims[vector]])
+    return next((c for c in candidates if c and len(c) in dims), free[:1])
+
+
+def _vector_dim(indices: Shape, length: int, batch_rank: int, paired: Axes | None) -> int:
+    """The last dimension that has the right length and leaves at least `batch_rank` others."""
+    fitting = [a for a in _without(range(indices.rank), paired) if indices.dims[a] == length]
+    last = indices.rank - 1
+    if length == 1:
+        return last if last in fitting and batch_rank <= last else indices.rank
+    return fitting[-1] if fitting else max(last, 0)
+
+
+def gather(operand: Shape, indices: Shape, numbers: GatherNumbers) -> Module:
+    """The module `(operand, indices) -> result`. Raises InputError with every broken rule."""
+    b = Builder("main")
+    x, i = b.parameter(operand, "operand"), b.parameter(indices, "indices")
+    return b.module(b.op("gather", x, i, **vars(numbers.completed(operand, indices))))
+
+
+def scatter(
+    operand: Shape,
+    indices: Shape,
+    updates: Shape,
+    numbers: ScatterNumbers,
+    combine: str | Module = "set",
+) -> Module:
+    """The module `(operand, indices, updates) -> result`. Raises InputError with every broken rule.
+
+    `combine` is one of COMBINERS, or a module whose entry takes an old value and an update.
+    """
+    if isinstance(combine, Module):
+        b, combiner = Builder("main", Scope(combine)), combine.entry
+    else:
+        b = Builder("main")
+        combiner = _combiner(b, combine, operand.dtype)
+    x, i = b.parameter(operand, "operand"), b.parameter(indices, "indices")
+    u = b.parameter(updates, "updates")
+    attributes = vars(numbers.completed(operand, indices, updates))
+    return b.module(b.op("scatter", x, i, u, **attributes, to_apply=combiner))
+
+
+def _combiner(b: Builder, name: str, dtype: DType) -> Computation:
+    if name not in COMBINERS:
+        hint = did_you_mean(name, COMBINERS) or f"use one of {', '.join(COMBINERS)}"
+        raise InputError("usage", f"cannot combine with {name!r}", hint)
+    if opcode := COMBINERS[name]:
+        if dtype is DType.PRED:
+            opcode = ON_PREDICATES.get(opcode, opcode)
+        return b.combiner(opcode, dtype)
+    inner = b.nested("set")
+    inner.parameter(Shape(dtype), "old")
+    return inner.finish(inner.parameter(Shape(dtype), "new"))

@@ -1,0 +1,255 @@
+"""What a gather or a scatter does, in words, in NumPy and for a few elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import prod
+from textwrap import fill
+from typing import Any, NamedTuple
+
+from xlatools.ir import Module
+from xlatools.programs.gather import COMBINERS, Axes
+from xlatools.programs.gather_windows import Stray, Windows
+from xlatools.text import counted
+from xlatools.values.deferred import Array
+
+_TRACED = 4
+
+
+class Dimension(NamedTuple):
+    """One dimension of a gather's result or a scatter's updates, and the one that it follows."""
+
+    size: int
+    source: str
+    """ "indices" or "operand"."""
+    axis: int
+    text: str
+
+
+class Trace(NamedTuple):
+    """One element of a gather's result or a scatter's updates, and its place in the operand."""
+
+    index: Axes
+    operand_index: Axes | None
+    """None if the indices have no values, or if the update is dropped."""
+    text: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    opcode: str
+    shape: str
+    summary: str
+    attributes: dict[str, str]
+    dimensions: list[Dimension]
+    left_out: list[str]
+    """What becomes of the operand dimensions that a window does not keep."""
+    numpy: str | None
+    trace: list[Trace]
+    stray_count: int | None
+    strays: list[Stray]
+    stray_texts: list[str]
+    remarks: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "shape": self.shape,
+            "summary": self.summary,
+            "attributes": self.attributes,
+            "dimensions": [dimension._asdict() for dimension in self.dimensions],
+            "numpy": self.numpy,
+            "trace": [trace._asdict() for trace in self.trace],
+            "out_of_range": self.stray_count,
+            "out_of_range_examples": [stray._asdict() for stray in self.strays],
+            "remarks": self.remarks,
+        }
+
+    def text(self) -> str:
+        stacked = "result" if self.opcode == "gather" else "updates u"
+        dimensions = [f"{k} (size {d.size}): {d.text}" for k, d in enumerate(self.dimensions)]
+        sections = {
+            self.summary: [f"{key}={value}" for key, value in self.attributes.items()],
+            f"Dimensions of the {stacked}:": dimensions or ["none: it is a scalar"],
+            "Other dimensions of x:": self.left_out,
+            "In NumPy, for indices in range:": [self.numpy] if self.numpy else [],
+            "Elements:": [trace.text for trace in self.trace],
+            "Indices:": [*self.remarks, *self.stray_texts],
+        }
+        blocks = [
+            "\n".join([fill(title, 80), *map(_indented, lines)])
+            for title, lines in sections.items()
+            if lines
+        ]
+        return "\n\n".join(blocks) + "\n"
+
+
+def _indented(line: str) -> str:
+    return fill(line, 80, initial_indent="  ", subsequent_indent="    ", break_long_words=False)
+
+
+def explain(module: Module, indices: Array | None = None) -> Explanation:
+    """Explain a module that `gather` or `scatter` made. Its arguments are called x, i and u."""
+    w = Windows(module)
+    count, strays = (None, []) if indices is None else w.strays(indices)
+    remarks = [] if indices is None else w.remarks(indices)
+    stray_texts = [
+        f"{_vector_text(w, stray.batch)} is {_numbers_text(stray.start)}, "
+        + (f"which becomes {_numbers_text(stray.clamped)}" if stray.clamped else "which is dropped")
+        for stray in strays
+    ]
+    if count == 0:
+        stray_texts = ["all are in range"]
+    return Explanation(
+        w.op.opcode,
+        str(module.signature.result),
+        _summary(w),
+        {key: value for key, value in module.entry.root.attributes.items() if key != "to_apply"},
+        _dimensions(w),
+        [_left_out(w, axis) for axis in range(w.operand.rank) if axis not in w.window_places],
+        _numpy(w),
+        [_trace(w, index, indices) for index in _samples(w.stacked.dims)],
+        count,
+        strays,
+        stray_texts,
+        remarks,
+    )
+
+
+def _summary(w: Windows) -> str:
+    count, size = prod(w.batch_dims), _subscript("", w.sizes).replace(" ", "") if w.sizes else "[]"
+    where = f"x = {w.operand} at the starts in i = {w.indices}"
+    if w.is_gather:
+        return f"Reads {counted(count, 'slice')} of size {size} from {where}, giving {w.stacked}."
+    how = w.combine or f"the computation {w.op.instruction.attributes['to_apply']}"
+    windows = f"{counted(count, 'window')} of size {size} from u = {w.stacked}"
+    return f"Writes {windows} into {where}, combining by {how}."
+
+
+def _dimensions(w: Windows) -> list[Dimension]:
+    found = {}
+    partners = {paired: axis for axis, paired in w.pairs.items()}
+    for axis, place in w.batch_places.items():
+        text = f"counts the {'slices' if w.is_gather else 'windows'}, along dimension {axis} of i"
+        if axis in partners:
+            text += f" and dimension {partners[axis]} of x together"
+        found[place] = Dimension(w.stacked.dims[place], "indices", axis, text)
+    for axis, place in w.window_places.items():
+        text = f"runs along {'all of ' * (w.last_starts[axis] == 0)}dimension {axis} of x"
+        if axis in w.mapped:
+            text += f", from {_component(w, axis)} ({_range_text(w, axis)})"
+        elif w.last_starts[axis]:
+            text += ", from 0"
+        found[place] = Dimension(w.stacked.dims[place], "operand", axis, text)
+    return [found[place] for place in sorted(found)]
+
+
+def _left_out(w: Windows, axis: int) -> str:
+    if axis in w.pairs:
+        return f"{axis}: goes in step with dimension {w.pairs[axis]} of i"
+    if axis in w.mapped:
+        return f"{axis}: one element, at {_component(w, axis)} ({_range_text(w, axis)})"
+    return f"{axis}: always element 0"
+
+
+def _range_text(w: Windows, axis: int) -> str:
+    span = f"0 to {max(w.last_starts[axis], 0)}"
+    return f"clamped to {span}" if w.is_gather else f"dropped unless {span}"
+
+
+def _subscript(name: str, items: Iterable[object]) -> str:
+    inside = ", ".join(map(str, items))
+    return f"{name}[{inside}]" if inside else name
+
+
+def _numbers_text(numbers: Axes) -> str:
+    return str(numbers[0]) if len(numbers) == 1 else _subscript("", numbers)
+
+
+def _component(w: Windows, axis: int, batch: Sequence[int] | None = None) -> str:
+    """The part of i that gives the start in one dimension of x: for one window, or for all."""
+    vector, position = w.op.index_vector_dim, w.mapped.index(axis)
+    if batch is not None:
+        return _vector_text(w, batch, position)
+    if vector == w.indices.rank:
+        return "i"
+    before = ["..."] if vector == w.indices.rank - 1 > 1 else [":"] * vector
+    return _subscript("i", [*before, position])
+
+
+def _vector_text(w: Windows, batch: Sequence[int], position: int | str = ":") -> str:
+    vector = w.op.index_vector_dim
+    part = [position] * (vector < w.indices.rank)
+    return _subscript("i", [*batch[:vector], *part, *batch[vector:]])
+
+
+def _numpy(w: Windows) -> str | None:
+    """An expression for a gather, or a statement for a scatter."""
+    sliding = [axis for axis in w.mapped if axis in w.window_places]
+    if (w.batch_axes and not w.mapped) or min(w.last_starts, default=0) < 0:
+        return None
+    items = []
+    for axis, size in enumerate(w.sizes):
+        if axis in w.mapped:
+            items.append(_component(w, axis))
+        elif axis in w.pairs:
+            after = len(w.batch_axes) - 1 - w.batch_axes.index(w.pairs[axis])
+            column = [":", *["None"] * after] if after else []
+            items.append(_subscript(f"np.arange({w.operand.dims[axis]})", column))
+        elif axis in w.window_places:
+            items.append(f":{size}" if w.last_starts[axis] else ":")
+        else:
+            items.append("0")
+    # Where NumPy leaves each dimension: the batch stands among the slices, or before them.
+    plain = [axis for axis in w.window_places if axis not in sliding]
+    picks = [axis for axis in range(w.operand.rank) if axis not in plain]
+    first = picks[0] if picks and picks[-1] - picks[0] < len(picks) else 0
+    places = [w.window_places[axis] for axis in (*plain, *sliding)]
+    places[first:first] = w.batch_places.values()
+    while items[-1:] == [":"]:
+        items.pop()
+    index = ", ".join(items) or "..."
+    if w.is_gather:
+        x = "x"
+        if sliding:
+            sizes = [w.sizes[axis] for axis in sliding]
+            x = f"np.lib.stride_tricks.sliding_window_view(x, {sizes}, {sliding})"
+        return _transposed(f"{x}[{index}]", [places.index(k) for k in range(len(places))])
+    if sliding or w.combine is None:
+        return None
+    updates, ufunc = _transposed("u", places), COMBINERS[w.combine]
+    return f"np.{ufunc}.at(x, np.s_[{index}], {updates})" if ufunc else f"x[{index}] = {updates}"
+
+
+def _transposed(array: str, order: list[int]) -> str:
+    return array if order == sorted(order) else f"{array}.transpose{tuple(order)}"
+
+
+def _samples(dims: Axes) -> list[Axes]:
+    """The first and the last element, and some between."""
+    size = prod(dims)
+    flats = sorted({k * (size - 1) // (_TRACED - 1) for k in range(_TRACED)}) if size else []
+    return [tuple(flat // prod(dims[a + 1 :]) % n for a, n in enumerate(dims)) for flat in flats]
+
+
+def _trace(w: Windows, index: Axes, indices: Array | None) -> Trace:
+    batch = tuple(index[place] for place in w.batch_places.values())
+    places = w.window_places | {axis: w.batch_places[paired] for axis, paired in w.pairs.items()}
+    offsets = [index[places[axis]] if axis in places else 0 for axis in range(w.operand.rank)]
+    terms = [
+        _component(w, axis, batch) + f" + {offset}" * bool(offset) if axis in w.mapped else offset
+        for axis, offset in enumerate(offsets)
+    ]
+    name, arrow = ("result", "=") if w.is_gather else ("u", "->")
+    text = f"{_subscript(name, index)} {arrow} {_subscript('x', terms)}"
+    if indices is None:
+        return Trace(index, None, text)
+    vector = w.vector_at(indices, batch)
+    placed = w.placed(vector)
+    if placed is None:
+        return Trace(index, None, f"{text}, dropped")
+    starts = dict(zip(w.mapped, placed, strict=True))
+    target = tuple(starts.get(axis, 0) + offset for axis, offset in enumerate(offsets))
+    return Trace(
+        index, target, f"{text} = {_subscript('x', target)}{', clamped' * (placed != vector)}"
+    )

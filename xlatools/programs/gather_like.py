@@ -1,0 +1,256 @@
+"""A gather's dimension numbers from NumPy-style indexing, such as `x[:, i]`."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xlatools.diagnostics import Diagnostic, InputError, Span
+from xlatools.programs.gather import GatherNumbers
+from xlatools.shapes import Shape
+from xlatools.text import counted, shortened
+
+PATTERN_LENGTH = 1000
+
+_FORMS = "an item is :, :3, ..., 0, i, i[..., 0], i:i+2 or arange(n)"
+
+
+class _Component(NamedTuple):
+    """One number of each index vector: a name such as `j`, or a part such as `i[..., 1]`."""
+
+    name: str
+    axis: int | None = None
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class _Item:
+    """What the pattern takes from one dimension of the operand."""
+
+    node: ast.expr
+    size: int = 1
+    kept: bool = False
+    start: _Component | None = None
+    from_last: int | None = None
+    """For an `arange`, which batch dimension it runs along, counted from the last."""
+
+
+def gather_like(pattern: str, operand: Shape, indices: Shape) -> GatherNumbers:
+    """The numbers that make a gather give NumPy's result for indices that are in range.
+
+    With several names, as in `x[i, j]`, the last dimension of the indices holds one number for
+    each, in the order in which they appear. The pattern is parsed, and never run.
+    """
+    return _Pattern(pattern, operand, indices).numbers()
+
+
+class _Pattern:
+    def __init__(self, text: str, operand: Shape, indices: Shape) -> None:
+        self.text = " ".join(text.split())
+        self.operand, self.indices = operand, indices
+
+    def numbers(self) -> GatherNumbers:
+        nodes = self.parse()
+        items = self.items(nodes)
+        vector, mapped = self.vector(items)
+        batch = [axis for axis in range(self.indices.rank) if axis != vector]
+        pairs = {}
+        for axis, item in enumerate(items):
+            if item.from_last is not None:
+                if item.from_last >= len(batch):
+                    message = f"the indices {self.indices} have no dimension for this arange"
+                    raise self.error(item.node, message, "give one index for each of its values")
+                pairs[axis] = batch[-1 - item.from_last]
+        first = _batch_position(nodes, items)
+        kept = range(sum(item.kept for item in items))
+        return GatherNumbers(
+            tuple(k if k < first else k + len(batch) for k in kept),
+            tuple(a for a, item in enumerate(items) if not item.kept and a not in pairs),
+            mapped,
+            tuple(pairs) or None,
+            tuple(pairs.values()) or None,
+            vector,
+            tuple(item.size for item in items),
+        )
+
+    def parse(self) -> list[ast.expr]:
+        if len(self.text) > PATTERN_LENGTH:
+            message = f"the pattern is longer than the limit of {PATTERN_LENGTH:,} characters"
+            raise InputError("limit.pattern", message)
+        try:
+            tree: ast.expr | None = ast.parse(self.text, mode="eval").body
+            ast.unparse(tree or ast.Pass())  # refuses what nests too deeply to compare later
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            tree = None
+        match tree:
+            case ast.Subscript(ast.Name() | ast.Attribute(ast.Name(), "at"), index):
+                return _elements(index)
+        message = f"cannot read {shortened(self.text)!r} as indexing"
+        raise InputError("like.syntax", message, "write it as in NumPy: 'x[:, i]'")
+
+    def items(self, nodes: list[ast.expr]) -> list[_Item]:
+        """One item for each dimension of the operand."""
+        for node in nodes:
+            if _is(node, None):
+                hint = "leave it out, and reshape the result"
+                raise self.error(node, "a gather cannot add a dimension", hint)
+        dots = [k for k, node in enumerate(nodes) if _is(node, ...)]
+        if len(dots) > 1:
+            raise self.error(nodes[dots[1]], "a pattern has at most one ...", "use : for the rest")
+        spare = self.operand.rank - (len(nodes) - len(dots))
+        if spare < 0:
+            message = (
+                f"the pattern indexes {counted(len(nodes) - len(dots), 'dimension')}, "
+                f"but {self.operand} has {self.operand.rank}"
+            )
+            raise self.error(nodes[-1], message, "give at most one item for each dimension")
+        at = dots[0] if dots else len(nodes)
+        whole = [*nodes[:at], *[ast.Slice()] * spare, *nodes[at + 1 :]]
+        items: list[_Item] = []
+        faults: list[Diagnostic] = []
+        for node, size in zip(whole, self.operand.dims, strict=True):
+            try:
+                items.append(self.item(node, size))
+            except InputError as error:
+                faults += error.diagnostics
+        if faults:
+            raise InputError.of(faults)
+        return items
+
+    def item(self, node: ast.expr, size: int) -> _Item:
+        if isinstance(node, ast.Slice):
+            return self.window(node, size)
+        if (from_last := self.arange(node, size)) is not None:
+            return _Item(node, min(size, 1), from_last=from_last)
+        number = _integer(node)
+        if number not in (None, 0, -size):
+            raise self.not_at_zero(node)
+        if size == 0:
+            raise self.error(node, "this dimension has no element to pick", "use :")
+        return _Item(node, start=self.component(node) if number is None else None)
+
+    def window(self, node: ast.Slice, size: int) -> _Item:
+        if node.step and _integer(node.step) != 1:
+            raise self.error(node, "a gather's slices have no step", "index with an array instead")
+        if node.lower is None or _integer(node.lower) == 0:
+            stop = _integer(node.upper) if node.upper else size
+            if stop is not None:
+                return _Item(node, len(range(size)[:stop]), kept=True)
+        elif _integer(node.lower) is not None:
+            raise self.not_at_zero(node)
+        elif isinstance(node.upper, ast.BinOp) and isinstance(node.upper.op, ast.Add):
+            sides = node.upper.left, node.upper.right
+            for start, other in (sides, sides[::-1]):
+                length = _integer(other)
+                if length is not None and ast.unparse(start) == ast.unparse(node.lower):
+                    return _Item(node, length, kept=True, start=self.component(start))
+        raise self.error(node, "a gather's slices have a fixed size", "write it as i:i+2")
+
+    def arange(self, node: ast.expr, size: int) -> int | None:
+        """How many dimensions follow that of an `arange(n)[:, None]`; None for other items."""
+        call, after = node, []
+        if isinstance(node, ast.Subscript):
+            call, (first, *after) = node.value, _elements(node.slice) or [node]
+            if not _is_whole(first) or not all(_is(other, None) for other in after):
+                return None
+        match call:
+            case ast.Call(ast.Name("arange" | "range") | ast.Attribute(_, "arange"), [count], []):
+                if _integer(count) not in (None, size):
+                    message = f"the arange must cover its dimension, which has size {size}"
+                    raise self.error(node, message, f"write arange({size})")
+                return len(after)
+        return None
+
+    def component(self, node: ast.expr) -> _Component:
+        match node:
+            case ast.Name(name):
+                return _Component(name)
+            case ast.Subscript(ast.Name(name), index):
+                parts = _elements(index)
+                picks = [k for k, p in enumerate(parts) if not (_is_whole(p) or _is(p, ...))]
+                dots = [k for k, p in enumerate(parts) if _is(p, ...)]
+                position = _integer(parts[picks[0]]) if len(picks) == 1 else None
+                if position is not None and len(dots) <= 1:
+                    rank, axis = self.indices.rank, picks[0]
+                    if dots and dots[0] < axis:
+                        axis += rank - len(parts)
+                    length = self.indices.dims[axis] if len(parts) - len(dots) <= rank else 0
+                    if not -length <= position < length:
+                        message = f"the indices {self.indices} have no such part"
+                        raise self.error(node, message, "check their shape")
+                    return _Component(name, axis, position % length)
+        raise self.error(node, "one gather cannot express this item", _FORMS)
+
+    def vector(self, items: list[_Item]) -> tuple[int, tuple[int, ...]]:
+        """`index_vector_dim` and `start_index_map`."""
+        axes: dict[_Component, int] = {}
+        for axis, item in enumerate(items):
+            if item.start is None:
+                continue
+            first = next(iter(axes), item.start)
+            if item.start in axes:
+                hint = "repeat the numbers in the indices, and use two names"
+                raise self.error(item.node, "a gather uses each number of an index once", hint)
+            if item.start.axis != first.axis or (
+                first.axis is not None and item.start.name != first.name
+            ):
+                message = "all indices must lie along one dimension of one array"
+                raise self.error(item.node, message, "write x[i, j] or x[i[:, 0], i[:, 1]]")
+            axes[item.start] = axis
+        if not axes:
+            raise self.error(None, "the pattern never uses the indices", "name them: 'x[:, i]'")
+        vector = next(iter(axes)).axis
+        if vector is None:
+            vector = max(self.indices.rank - (len(axes) > 1), 0)
+        if (length := (*self.indices.dims, 1)[vector]) != len(axes):
+            message = (
+                f"the pattern uses {counted(len(axes), 'number')} of each index, "
+                f"but the indices {self.indices} have {length}"
+            )
+            hint = f"give the indices a size of {len(axes)} in dimension {vector}"
+            raise self.error(None, message, hint)
+        return vector, tuple(axes[c] for c in sorted(axes, key=lambda c: c.position))
+
+    def not_at_zero(self, node: ast.expr) -> InputError:
+        message = "a gather starts at 0 in each dimension that no index names"
+        return self.error(node, message, "use a name here, and put the start in the indices")
+
+    def error(self, node: ast.expr | None, message: str, hint: str) -> InputError:
+        raw = self.text.encode()  # the parser counts bytes
+        ends = (node.col_offset, node.end_col_offset) if node else (0, len(raw))
+        span = Span.within(self.text, *(len(raw[:end].decode()) for end in ends))
+        return InputError("like.pattern", message, hint, span)
+
+
+def _batch_position(nodes: list[ast.expr], items: list[_Item]) -> int:
+    """How many window dimensions come before the batch dimensions.
+
+    NumPy puts these where the arrays and integers stand, if they are side by side, and else first.
+    Windows such as `i:i+2` are stacked, so they put them first too.
+    """
+    picks = [k for k, n in enumerate(nodes) if not (isinstance(n, ast.Slice) or _is(n, ...))]
+    if any(item.kept and item.start for item in items) or picks[-1] - picks[0] >= len(picks):
+        return 0
+    return next(axis for axis, item in enumerate(items) if not item.kept)
+
+
+def _elements(index: ast.expr) -> list[ast.expr]:
+    return index.elts if isinstance(index, ast.Tuple) else [index]
+
+
+def _is(node: ast.expr, value: object) -> bool:
+    return isinstance(node, ast.Constant) and node.value is value
+
+
+def _is_whole(node: ast.expr) -> bool:
+    return isinstance(node, ast.Slice) and not (node.lower or node.upper or node.step)
+
+
+def _integer(node: ast.expr) -> int | None:
+    sign = 1
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        sign, node = -1, node.operand
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        return sign * node.value
+    return None
