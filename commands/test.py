@@ -1,0 +1,114 @@
+"""`test`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from xlatools.diagnostics import Diagnostic, InputError
+
+from ._shared.options import Device, Timeout, Xla
+from ._shared.report import Report, printable, progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xlatools.jobs.suites.records import Result
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH...", help="Suites, self-checking programs, or folders of them."),
+]
+Keywords = Annotated[
+    list[str] | None,
+    typer.Option("-k", metavar="TEXT", help="Only cases with this in file or name. Repeatable."),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option("--jobs", "-j", metavar="N", help="Processes. Default: one a core for programs."),
+]
+Junit = Annotated[str | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+
+_STATUSES = ("passed", "failed", "skipped")
+_SKIPS_SHOWN = 10
+
+
+def command(
+    paths: Paths,
+    keywords: Keywords = None,
+    device: Device = None,
+    jobs: Jobs = None,
+    junit: Junit = None,
+    timeout: Timeout = None,
+    xla: Xla = None,
+) -> Report:
+    """Run YAML suites and self-checking StableHLO programs.
+
+    Example: xlatools test fixtures/ --device cpu --junit report.xml
+
+    A case that crashes XLA fails, and the rest go on. Exits 1 if a case fails, and 2 if a suite
+    cannot be read or no case runs.
+    """
+    from xlatools.files import require_writable, write_file
+    from xlatools.runtime.early import start_early
+
+    if jobs is not None and jobs < 1:
+        raise InputError("usage", f"--jobs cannot be {jobs}", "use 1 or more")
+    if junit is not None:
+        require_writable(junit)
+    start_early(device)
+    from xlatools.jobs.options import RunOptions
+    from xlatools.jobs.run import Runner
+    from xlatools.jobs.suites.collect import collect
+    from xlatools.jobs.suites.run import default_jobs, run_cases
+
+    options = RunOptions(device=device, timeout=timeout, xla=xla or ())
+    engine = Runner(options).engines[0]
+    found = collect(paths, keywords or ())
+    name, jobs = engine.name, jobs or default_jobs(found.cases, engine.platform)
+    done = {}
+    with (
+        progress(len(found.cases)) as advance,
+        closing(run_cases(found.cases, options, jobs)) as running,
+    ):
+        for position, result in running:
+            done[position] = result
+            advance(result.title)
+    ran = [done[position] for position in sorted(done)]
+    results, errors = [*found.broken, *ran], found.errors
+    if all(result.status == "skipped" for result in results):
+        hint = "check -k" if keywords and not ran else "give a suite, or a program with checks"
+        errors = [Diagnostic("test.nothing", "no case ran", hint)]
+    if junit is not None:
+        from xlatools.jobs.suites.junit import junit_xml
+
+        write_file(junit, junit_xml(results, name))
+    counts = Counter[str](result.status for result in results)
+
+    def data() -> dict[str, Any]:
+        totals = {status: counts[status] for status in _STATUSES}
+        return {"device": name, **totals, "cases": [vars(result) for result in results]}
+
+    def show(console: Console) -> None:
+        _show_cases(console, ran)
+        summary = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES)
+        console.print(
+            f"{summary} on {name}", style="red" if errors or counts["failed"] else "green"
+        )
+
+    status = 2 if errors else int(counts["failed"] > 0)
+    return Report(data, "" if junit == "-" else show, status, errors=errors)
+
+
+def _show_cases(console: Console, results: list[Result]) -> None:
+    for result in [result for result in results if result.status == "skipped"][:_SKIPS_SHOWN]:
+        console.print(printable(f"skipped {result.title}: {result.message}"), style="yellow")
+    for result in results:
+        if result.status == "failed":
+            line = f" (line {result.line})" if result.title != result.name else ""
+            console.print(f"FAILED {printable(result.title)}{line}", style="bold red")
+            for text in (result.message or "").splitlines():
+                console.print(f"  {printable(text)}")

@@ -1,0 +1,129 @@
+"""Running one case of a YAML suite."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from xlatools.diagnostics import Diagnostic, XlatoolsError
+from xlatools.formats.load import Selection, read_file, read_text
+from xlatools.ir import Module
+from xlatools.jobs.arguments import Given, read_given
+from xlatools.jobs.indexing import gather_call, scatter_call
+from xlatools.jobs.options import RunOptions
+from xlatools.jobs.run import Check, Run, Runner
+from xlatools.jobs.suites.records import CallCase, Result
+from xlatools.programs.einsum import einsum_program
+from xlatools.programs.gather import GatherNumbers, ScatterNumbers
+from xlatools.programs.matrix import matrix_program
+from xlatools.text import counted, listed
+from xlatools.values.deferred import Array
+from xlatools.values.literals import element_texts
+from xlatools.values.specs import ValueSpec, read_value, read_values
+
+
+def run_call(case: CallCase, options: RunOptions) -> Result:
+    folder = os.path.dirname(case.file) or "."
+    settings = {**case.settings, "xla": (*options.xla, *case.settings.get("xla", ()))}
+    runner = Runner(
+        replace(
+            options,
+            **settings,
+            expect=[spec for value in case.expect for spec in read_values(value, folder)],
+            stubs=case.call.get("stub", ()),
+            fill_elided=case.call.get("fill_elided", False),
+        )
+    )
+    try:
+        run = _run(case, runner, folder)
+    except XlatoolsError as error:
+        if case.error is None:
+            raise
+        if any(_matches(fault, case.error) for fault in error.diagnostics):
+            return Result.passed(case)
+        message = f"expected {_described(case.error)}, but got:\n{error}"
+        return Result.failed(case, message, error.diagnostics)
+    if case.error is not None:
+        return Result.failed(case, f"expected {_described(case.error)}, but it ran")
+    return _judged(case, run, against_itself=_is_against_itself(runner))
+
+
+def _run(case: CallCase, runner: Runner, folder: str) -> Run:
+    if case.kind == "module":
+        return runner.run(_module(case, folder), _given(case, folder))
+    specs = [given.value for given in _given(case, folder)]
+    return runner.run_arrays(*_built(case, specs, runner.options.seed, folder))
+
+
+def _module(case: CallCase, folder: str) -> Module:
+    selection = Selection(case.call.get("module"), case.call.get("entry"))
+    if "text" in case.call:
+        return read_text(case.call["text"], "<module>", selection).valid_module()
+    return read_file(os.path.join(folder, case.call["file"]), selection).valid_module()
+
+
+def _given(case: CallCase, folder: str) -> list[Given]:
+    if isinstance(case.args, str):
+        return read_given(archive=os.path.abspath(os.path.join(folder, case.args)))
+    if isinstance(case.args, Mapping):
+        return [Given(name, read_value(value, folder)) for name, value in case.args.items()]
+    return [Given(None, read_value(value, folder)) for value in case.args]
+
+
+def _built(
+    case: CallCase, specs: list[ValueSpec], seed: int, folder: str
+) -> tuple[Module, Sequence[Array]]:
+    keys = dict(case.call)
+    if case.kind == "einsum":
+        return einsum_program(keys.pop("spec"), specs, seed=seed, **keys)
+    if case.kind == "matrix":
+        return matrix_program(keys.pop("operation"), specs, seed=seed, **keys)
+    like, source, combine = (keys.pop(key, None) for key in ("like", "from", "combine"))
+    if case.kind == "gather":
+        call = gather_call(specs, GatherNumbers(**keys), like, source, folder)
+    else:
+        call = scatter_call(specs, ScatterNumbers(**keys), like, source, folder, combine)
+    return call.module(), call.arrays(seed)
+
+
+def _matches(fault: Diagnostic, wanted: Mapping[str, str]) -> bool:
+    """A rule matches itself, and so does its family: `gather` matches `gather.C21`."""
+    rule = wanted.get("rule", fault.rule)
+    return f"{fault.rule}.".startswith(f"{rule}.") and wanted.get("message", "") in fault.message
+
+
+def _described(wanted: Mapping[str, str]) -> str:
+    return "an error with " + listed(f"the {key} {value!r}" for key, value in wanted.items())
+
+
+def _is_against_itself(runner: Runner) -> bool:
+    names = [engine.name for engine in runner.engines]
+    return len(set(names)) < len(names) and not runner.options.xla
+
+
+def _judged(case: CallCase, run: Run, *, against_itself: bool) -> Result:
+    """A comparison that could not have failed is no pass."""
+    if failures := [line for check in run.checks for line in _mismatches(check)]:
+        return Result.failed(case, "\n".join(failures))
+    if against_itself and not case.expect:
+        return Result.skipped(case, f"it would compare {run.device} with itself")
+    outputs = (output for check in run.checks for output in check.comparison.outputs)
+    if all(output.status == "not comparable" for output in outputs):
+        return Result.skipped(case, "it has no output that can be compared")
+    return Result.passed(case)
+
+
+def _mismatches(check: Check) -> list[str]:
+    source = "the expected values" if check.against == "expected" else check.against
+    lines = []
+    for i, output in enumerate(check.comparison.outputs):
+        if output.status == "shape mismatch":
+            lines.append(f"output {i} is {output.shape}, not {output.expected_shape}")
+        elif output.status == "mismatch" and output.shape:
+            share = f"{output.mismatches:,} of {counted(output.shape.size, 'element')}"
+            lines.append(f"output {i}, {output.shape}: {share} differ from {source}")
+            for worst in output.worst[:3]:
+                got, expected = (element_texts(x)[0] for x in (worst.got, worst.expected))
+                lines.append(f"at {list(worst.index)}: got {got}, expected {expected}")
+    return lines

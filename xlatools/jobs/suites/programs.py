@@ -1,0 +1,56 @@
+"""Running one self-checking program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xlatools.diagnostics import InputError
+from xlatools.files import decode, read_bytes
+from xlatools.formats.load import Selection, read_file, read_text
+from xlatools.ir import Module
+from xlatools.jobs.arguments import Given
+from xlatools.jobs.options import RunOptions
+from xlatools.jobs.run import Runner
+from xlatools.jobs.suites import check_text
+from xlatools.jobs.suites.checks import exposed
+from xlatools.jobs.suites.records import ProgramCase, Result
+from xlatools.text import counted
+from xlatools.values.specs import ValueSpec
+
+
+def run_program(case: ProgramCase, options: RunOptions) -> Result:
+    runner = Runner(options)
+    text = decode(read_bytes(case.file))
+    if text is not None:
+        line, part = check_text.parts(text)[case.part]
+        text = "\n" * (line - 1) + part
+    failures: list[str] = []
+    sites: set[str] = set()
+    for module in _modules(case.file, text):
+        program = exposed(module)
+        if not program.checks:
+            continue
+        sites |= program.sites
+        given = [Given(name, ValueSpec(name, x)) for name, x in program.constants.items()]
+        outputs = runner.run(program.module, given).outputs
+        sides = zip(program.checks, outputs[::2], outputs[1::2], strict=True)
+        failures += filter(None, (check.failure(got, wanted) for check, got, wanted in sides))
+    if failures:
+        return Result.failed(case, "\n".join(failures))
+    written = 0 if text is None else check_text.count_checks(text)
+    if len(sites) < written:
+        message = f"only {len(sites)} of {counted(written, 'check')} ran"
+        hint = "call the functions that hold them, and give them has_side_effect = true"
+        raise InputError("check.lost", message, hint)
+    if not sites:
+        raise InputError("check.none", "it has no check that runs")
+    return Result.passed(case)
+
+
+def _modules(file: str, text: str | None) -> Iterator[Module]:
+    if text is None:
+        yield read_file(file).valid_module()
+        return
+    lasting = check_text.with_lasting_checks(text)
+    for entry in check_text.entries(text):
+        yield read_text(lasting, file, Selection(entry=entry)).valid_module()

@@ -1,0 +1,64 @@
+"""Running cases. One that fails, or that kills its worker, does not stop the rest."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+
+from xlatools.diagnostics import EngineError, InputError, XlatoolsError
+from xlatools.jobs.options import RunOptions
+from xlatools.jobs.suites.records import CallCase, Case, ProgramCase, Result
+
+_PROGRAMS_PER_JOB = 20  # fewer take less time than a process needs to load jax
+_MOST_JOBS = 8
+
+
+def default_jobs(cases: Sequence[Case], platform: str) -> int:
+    """One process for suites and for accelerators, and one a core for many programs."""
+    if platform not in ("cpu", "reference"):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    programs = sum(isinstance(case, ProgramCase) for case in cases)
+    return max(min(cores or 1, _MOST_JOBS, programs // _PROGRAMS_PER_JOB), 1)
+
+
+def run_cases(
+    cases: Sequence[Case], options: RunOptions, jobs: int = 1
+) -> Generator[tuple[int, Result], None, None]:
+    """Each case's position and result, as soon as it is known."""
+    if min(jobs, len(cases)) <= 1:
+        return ((i, run_case(case, options)) for i, case in enumerate(cases))
+    from xlatools.jobs.suites.pool import in_processes
+
+    return in_processes(run_case, cases, options, jobs)
+
+
+def run_case(case: Case, options: RunOptions) -> Result:
+    start = time.perf_counter()
+    try:
+        result = _result(case, options)
+    except XlatoolsError as error:
+        result = Result.stopped(case, error)
+    except MemoryError:
+        result = Result.stopped(case, EngineError("engine.memory", "out of memory"))
+    except Exception as error:
+        message = f"xlatools itself failed: {type(error).__name__}: {error}"
+        result = Result.stopped(case, EngineError("internal", message, "please report it"))
+    return replace(result, seconds=time.perf_counter() - start)
+
+
+def _result(case: Case, options: RunOptions) -> Result:
+    if case.skip is not None:
+        return Result.skipped(case, case.skip)
+    if isinstance(case, CallCase):
+        from xlatools.jobs.suites.calls import run_call
+
+        return run_call(case, options)
+    if isinstance(case, ProgramCase):
+        from xlatools.jobs.suites.programs import run_program
+
+        return run_program(case, options)
+    hint = "a suite's name ends in .yaml; `hlo run` runs a plain module"
+    raise InputError("check.none", "it has no check", hint)
