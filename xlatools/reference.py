@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xlatools.diagnostics import EngineError
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ops import Context, Op, make_op
+from xlatools.ops.conversions import reinterpret
 from xlatools.shapes import Shape
 from xlatools.values.arrays import cast, fits, flatten, numpy_type, shape_of, unflatten
 from xlatools.values.deferred import Array, Value, np
@@ -89,13 +90,8 @@ class Interpreter(Context):
 
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         """The value of one instruction."""
-        if (
-            self.mapping
-            and op.opcode in _RESHAPING
-            and op.shape.is_scalar
-            and op.operand_shapes[0].is_scalar
-        ):
-            return self.store(operands[0], op.shape)
+        if self.mapping and op.opcode in _RESHAPING:
+            return self.store(_reshaped_scalars(op, operands[0]), op.shape)
         if self._dynamic and not self.mapping:
             operands = _with_dynamic_sizes(op, operands)
         return self.store(op.evaluate(*operands), op.shape)
@@ -127,10 +123,7 @@ class Interpreter(Context):
         """Whether it does the same to arrays as to each of their elements."""
         if computation.name not in self._mappable:
             self._mappable[computation.name] = all(
-                (
-                    op.elementwise
-                    or (op.opcode in _RESHAPING and op.operand_shapes[0].dtype is op.shape.dtype)
-                )
+                (op.elementwise or (op.opcode in _RESHAPING and _keeps_width(op)))
                 and all(leaf.is_scalar for leaf in op.shape.leaves())
                 and all(self._is_mappable(self.computations[c]) for c in op.instruction.callees)
                 for op, _ in self._plan(computation)
@@ -150,6 +143,16 @@ class Interpreter(Context):
                 seen.update(instruction.operands)
             self._plans[computation.name] = steps[::-1]
         return self._plans[computation.name]
+
+
+def _keeps_width(op: Op) -> bool:
+    return op.operand_shapes[0].dtype.bits == op.shape.dtype.bits
+
+
+def _reshaped_scalars(op: Op, x: Array) -> Array:
+    """A change of shape does nothing to a scalar, but a bitcast may give it another type."""
+    retyped = op.opcode == "bitcast" and op.operand_shapes[0].dtype is not op.shape.dtype
+    return reinterpret(x, op.shape.dtype).reshape(x.shape) if retyped else x
 
 
 def _with_dynamic_sizes(op: Op, operands: Sequence[Value]) -> Sequence[Value]:

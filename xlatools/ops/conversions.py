@@ -135,6 +135,9 @@ class BitcastConvert(Op):
 def reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
     """Round to the nearest even float of a smaller format, which has no subnormal numbers."""
     dtype = dtype_of(x)
+    if dtype.bits < 16:  # XLA widens it first, which moves the subnormal range
+        wide = cast(x, DType.F32 if dtype is DType.F8E8M0FNU else DType.F16)
+        return cast(reduce_precision(wide, exponent_bits, mantissa_bits), dtype)
     form, values = FORMATS[dtype], in_double(x)
     if mantissa_bits < form.mantissa_bits:
         # A subnormal number keeps the spacing of the least normal one.

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from xlatools.ops import integers
 from xlatools.ops.attributes import one_of
 from xlatools.ops.base import ANY, BITS, INEXACT, INTEGERS, NUMBERS, REALS, Op, attribute, opcode
+from xlatools.ops.exact import fused_multiply_add
 from xlatools.shapes import DType, Shape
 from xlatools.values.arrays import dtype_of, in_double, total_order, widened
 from xlatools.values.deferred import Array, np
@@ -98,26 +99,6 @@ def _extreme(pick: Function, merge_signs: Function, x: Array, y: Array) -> Array
     return result
 
 
-def _fused_multiply_add(x: Array, y: Array, z: Array) -> Array:
-    a, b, c = map(in_double, (x, y, z))
-    product = a * b
-    plain: Array = product + c
-    if dtype_of(x) is not DType.F64:
-        return plain  # the product was exact
-    # Recover what the product and the sum rounded away (Dekker, Knuth), and add it back.
-    (a1, a2), (b1, b2) = _halves(a), _halves(b)
-    product_error = a2 * b2 - (((product - a1 * b1) - a2 * b1) - a1 * b2)
-    added = plain - product
-    error = (product - (plain - added)) + (c - added) + product_error
-    return np.where(np.isfinite(error) & (error != 0), plain + error, plain)
-
-
-def _halves(x: Array) -> tuple[Array, Array]:
-    scaled = x * (2.0**27 + 1)
-    high = scaled - (scaled - x)
-    return high, x - high
-
-
 UNARY = {
     "abs": Meaning(("signed", *INEXACT), _numpy("abs")),
     "negate": Meaning(NUMBERS, _numpy("negative")),
@@ -141,7 +122,7 @@ UNARY = {
     "logistic": _precise(INEXACT, _logistic),
     "sqrt": _precise(INEXACT, "sqrt"),
     "rsqrt": _precise(INEXACT, lambda x: 1 / np.sqrt(x)),
-    "cbrt": _precise(INEXACT, lambda x: x ** (1 / 3) if x.dtype.kind == "c" else np.cbrt(x)),
+    "cbrt": _precise(FLOATS, "cbrt"),
     "sine": _precise(INEXACT, "sin"),
     "cosine": _precise(INEXACT, "cos"),
     "tan": _precise(INEXACT, "tan"),
@@ -242,7 +223,8 @@ class FusedMultiplyAdd(Elementwise):
         return self.common(x, y, z)
 
     def evaluate(self, x: Array, y: Array, z: Array) -> Array:
-        return _fused_multiply_add(x, y, z)
+        narrower = self.shape.dtype is not DType.F64
+        return fused_multiply_add(in_double(x), in_double(y), in_double(z), narrower=narrower)
 
     def flops(self, *operands: Shape) -> int:
         return 2 * self.shape.size

@@ -46,6 +46,7 @@ class _Indexed(Op):
 
     index_vector_dim: int = attribute(integer)
     indices_are_sorted: bool = attribute(boolean, False)
+    takes_dynamic = True
 
     keys: ClassVar[tuple[str, str, str, str, str]]
     """Its names for the window, dropped, mapped, operand batching and paired index dimensions."""
@@ -217,7 +218,6 @@ class Gather(_Indexed):
         "operand_batching_dims",
         "start_indices_batching_dims",
     )
-    takes_dynamic = True
 
     def infer(self, x: Shape, indices: Shape) -> Shape:
         self.check_numbers(x, indices, 1)
@@ -343,6 +343,9 @@ class Scatter(_Indexed):
         dims, batch_rank = inputs[0].shape, len(self.batch_axes(indices.ndim))
         updates = tuple(update.transpose(self.interleaved(batch_rank)) for update in updates)
         batch, window = updates[0].shape[:batch_rank], updates[0].shape[batch_rank:]
+        counted_by = tuple(indices.shape[axis] for axis in self.batch_axes(indices.ndim))
+        if dims != self.operand_shapes[0].dims or batch != counted_by:
+            raise self.unsupported("only a scatter's indices and updates together may be dynamic")
         sizes = dict(zip(self.window_axes(len(dims)), window, strict=True))
         inside, corners, within = (
             np.ones(batch, bool),

@@ -14,6 +14,8 @@ from xlatools.text import counted
 from xlatools.values.arrays import cast, widened
 from xlatools.values.deferred import Array, np
 
+_PAST_THE_END = "the slice reaches past the dynamic size, where no value is defined"
+
 
 @opcode("broadcast")
 class Broadcast(Op):
@@ -138,14 +140,14 @@ class Slice(Op):
             size == 0 < bound == 1
             for size, bound in zip(result.shape, self.shape.dims, strict=True)
         ):
-            raise self.unsupported(
-                "the slice lies past the dynamic size, where no value is defined"
-            )
+            raise self.unsupported(_PAST_THE_END)
         return result
 
 
 class _DynamicWindow(Op):
     """A window whose start is known only at run time, and is clamped to keep it inside."""
+
+    takes_dynamic = True
 
     def check_starts(self, x: Shape, starts: Sequence[Shape], first: int) -> None:
         as_vector = len(starts) == 1 and starts[0].dims == (x.rank,)  # the old form
@@ -159,10 +161,11 @@ class _DynamicWindow(Op):
                 self.check_scalar(start, "a start index", i)
                 self.check_same_type(starts[0], start, i)
 
-    @staticmethod
-    def window(x: Array, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
+    def window(self, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
+        """It is clamped to the operand's bounds, whatever its dynamic sizes are."""
         wanted = [int(start) for array in starts for start in widened(array).reshape(-1)]
-        lows = [max(0, min(w, n - size)) for w, n, size in zip(wanted, x.shape, sizes, strict=True)]
+        bounds = self.operand_shapes[0].dims
+        lows = [max(0, min(w, n - size)) for w, n, size in zip(wanted, bounds, sizes, strict=True)]
         return tuple(slice(low, low + size) for low, size in zip(lows, sizes, strict=True))
 
 
@@ -180,10 +183,18 @@ class DynamicSlice(_DynamicWindow):
                 if not 0 <= size <= limit:
                     message = f"size {size} does not fit dimension {axis} of {x}"
                     self.fault("size", message, f"use 0 to {limit}", key)
-        return x.with_dims(sizes)
+        self.stop_on_faults()
+        whole = zip(x.dynamic, sizes, x.dims, strict=True)
+        return x.with_dims(sizes, (dynamic and size == bound for dynamic, size, bound in whole))
 
     def evaluate(self, x: Array, *starts: Array) -> Array:
-        return x[self.window(x, starts, self.dynamic_slice_sizes)]
+        sizes, bounds = self.dynamic_slice_sizes, self.operand_shapes[0].dims
+        result = x[self.window(starts, sizes)]
+        if result.shape != sizes and any(
+            n < size < bound for n, size, bound in zip(result.shape, sizes, bounds, strict=True)
+        ):
+            raise self.unsupported(_PAST_THE_END)
+        return result
 
 
 @opcode("dynamic-update-slice")
@@ -200,7 +211,9 @@ class DynamicUpdateSlice(_DynamicWindow):
 
     def evaluate(self, x: Array, update: Array, *starts: Array) -> Array:
         result = cast(x, self.shape.dtype).copy()
-        result[self.window(x, starts, update.shape)] = cast(update, self.shape.dtype)
+        target = result[(*self.window(starts, self.operand_shapes[1].dims), ...)]
+        shared = (*map(slice, map(min, target.shape, update.shape)), ...)
+        target[shared] = cast(update, self.shape.dtype)[shared]
         return result
 
 
@@ -227,7 +240,10 @@ class Concatenate(Op):
         )
 
     def evaluate(self, *arrays: Array) -> Array:
-        return np.concatenate([cast(x, self.shape.dtype) for x in arrays], self.dimensions[0])
+        axis = self.dimensions[0]
+        shared = [slice(min(sizes)) for sizes in zip(*(x.shape for x in arrays), strict=True)]
+        shared[axis] = slice(None)
+        return np.concatenate([cast(x[tuple(shared)], self.shape.dtype) for x in arrays], axis)
 
 
 def _padded_size(size: int, padding: Padding) -> int:

@@ -76,15 +76,15 @@ class RngBitGenerator(Op):
             self.fault(
                 "state", f"the state cannot be {state}", "use u64[2], or u64[3] for Philox", 0
             )
-        self.check_kind(self.shape.children[1], REALS, "shape")
-        return Shape.tuple_of([state, self.shape.children[1]])
+        bits = self.shape.children[1]
+        if self.check_kind(bits, REALS, "shape") and bits.dtype.bits < 8:
+            self.fault("type", f"no generator makes {bits.dtype}", "use 8 bits or more", "shape")
+        return Shape.tuple_of([state, bits])
 
     def evaluate(self, state: Array) -> Value:
         bits = self.shape.children[1]
-        if state.dtype != np.uint64 or state.size not in (2, 3) or not bits.dtype.is_integer:
-            raise self.unsupported(
-                "the reference generates integers, from a state of u64[2] or u64[3]"
-            )
+        if state.dtype != np.uint64 or state.size not in (2, 3):
+            raise self.unsupported("the reference needs a state of u64[2] or u64[3]")
         generate = _threefry_bits if self.algorithm == "rng_three_fry" else _philox_bits
         words, after = generate(state.tolist(), bits.dims, bits.dtype.bits == 64)
         return np.array([word % (1 << 64) for word in after], np.uint64), from_bits(

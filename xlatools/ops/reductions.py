@@ -12,6 +12,9 @@ from xlatools.shapes import Shape
 from xlatools.values.arrays import flatten, numpy_type, widened
 from xlatools.values.deferred import Array, Value, np
 
+_IN_ORDER = 32
+"""Up to so many elements are combined from left to right, as XLA:CPU does."""
+
 
 @opcode("reduce")
 class Reduce(Op):
@@ -41,6 +44,11 @@ class Reduce(Op):
             np.concatenate([np.broadcast_to(value, (1, *kept)), row])
             for value, row in zip(initial, rows, strict=True)
         ]
+        if count <= _IN_ORDER:
+            totals = [row[0, ...] for row in rows]
+            for i in range(1, count + 1):
+                totals = self.context.map(self.to_apply, [*totals, *(row[i, ...] for row in rows)])
+            return one_or_many(totals)
         # Neighbours combine first, so that ties resolve as they would from left to right.
         while (count := len(rows[0])) > 1:
             pairs = [row[: count - 1 : 2] for row in rows] + [row[1::2] for row in rows]

@@ -26,6 +26,7 @@ FAMILIES = (
     "random",
     "normalisation",
     "effects",
+    "grouped",
     "collectives",
     "asynchronous",
 )

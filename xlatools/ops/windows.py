@@ -44,6 +44,12 @@ class ReduceWindow(_Windowed):
         if ufunc := as_ufunc(self.to_apply):
             x = widened(inputs[0])
             result = np.full(self.positions(dims), accumulator(initial[0], ufunc))
+            if running := self.running(dims):
+                axis, backwards = running
+                flip = (axis,) * backwards
+                return ufunc(
+                    result, np.flip(ufunc.accumulate(np.flip(x, flip), axis, result.dtype), flip)
+                )
             if result.size < self.window_size:
                 for at, _, source in by_position(self.window, dims):
                     result[at] = ufunc.reduce(x[source], None, result.dtype, initial=result[at])
@@ -62,6 +68,15 @@ class ReduceWindow(_Windowed):
             ):
                 result[target] = new
         return one_or_many(results)
+
+    def running(self, dims: tuple[int, ...]) -> tuple[int, bool] | None:
+        """For a cumulative reduction, as JAX writes one: its dimension, and if it runs backwards."""
+        wide = [axis for axis, d in enumerate(self.window) if d != WindowDimension(1)]
+        if len(wide) == 1:
+            d, n = self.window[wide[0]], dims[wide[0]]
+            if d in (WindowDimension(n, low=n - 1), WindowDimension(n, high=n - 1)):
+                return wide[0], d.low == 0
+        return None
 
     def applications(self, *operands: Shape) -> int:
         return self.shape.arrays()[0].size * (self.window_size - 1)

@@ -1,28 +1,49 @@
-"""Opcodes and attributes that the installed jaxlib is too old for, in terms that it knows."""
+"""Opcodes and attributes that the installed jaxlib cannot compile yet, in terms that it can."""
 
 from dataclasses import replace
 from math import log
 
 from xlatools.builder import Builder, Node
 from xlatools.ir import Instruction, Module
-from xlatools.passes.rewrite import rewrite
-from xlatools.shapes import DType
+from xlatools.passes.grouped import ragged_as_dots, scaled_as_dot
+from xlatools.passes.hyperbolic import FORMULAS
+from xlatools.passes.rewrite import Rule, rewrite
+from xlatools.shapes import DType, Shape
 
 NEWEST = (0, 12, 1)
-"""The first jaxlib that is known to take all of them."""
+"""The first jaxlib that is known to parse all of them."""
 
 
-def without_newer_features(module: Module, jaxlib: tuple[int, ...]) -> Module:
-    if jaxlib >= NEWEST or not any(map(_is_newer, module.instructions())):
-        return module
+def without_newer_features(
+    module: Module, jaxlib: tuple[int, ...], platform: str = "cpu"
+) -> Module:
+    def too_new(instruction: Instruction) -> bool:
+        return _is_too_new(instruction, old=jaxlib < NEWEST, cpu=platform == "cpu")
+
+    opcodes = {i.opcode for i in module.instructions() if i.opcode in _RULES and too_new(i)}
     return rewrite(
-        module, lambda b, i, xs: _RULES[i.opcode](b, i, xs) if _is_newer(i) else None, _RULES
+        module, lambda b, i, xs: _RULES[i.opcode](b, i, xs) if too_new(i) else None, opcodes
     )
 
 
-def _is_newer(instruction: Instruction) -> bool:
-    key = {"compare": "order", "topk": "is_stable"}.get(instruction.opcode)
-    return key in instruction.attributes if key else instruction.opcode in _RULES
+def _is_too_new(instruction: Instruction, *, old: bool, cpu: bool) -> bool:
+    dtype = instruction.shape.dtype
+    match instruction.opcode:
+        case "compare":
+            return old and "order" in instruction.attributes
+        case "topk":
+            return old and "is_stable" in instruction.attributes
+        case "fma":
+            return old or (cpu and dtype.bits < 32)
+        case "ragged-dot":
+            return cpu
+        case "scaled-dot":  # StableHLO, which every module passes through, lacks it
+            return True
+        case "rng-bit-generator":  # XLA gives unsigned bits, whatever is declared
+            return instruction.shape.children[1].dtype.kind != "unsigned"
+        case name if name in FORMULAS:
+            return old and cpu and dtype.is_float
+    return old
 
 
 def _without(instruction: Instruction, key: str, **added: str) -> Instruction:
@@ -48,7 +69,11 @@ def _base_two(b: Builder, instruction: Instruction, operands: list[Node]) -> Nod
     x = b.convert(operands[0], _wider(dtype))
     if instruction.opcode == "exp2":
         return b.convert(b.apply("power", 2, x), dtype)
-    return b.convert(b.apply("divide", b.op("log", x), log(2)), dtype)
+    natural = b.op("log", x)
+    if dtype.is_complex:  # a complex division would make NaN of an infinite part
+        parts = [b.apply("divide", b.op(part, natural), log(2)) for part in ("real", "imag")]
+        return b.convert(b.op("complex", *parts), dtype)
+    return b.convert(b.apply("divide", natural, log(2)), dtype)
 
 
 def _mulhi(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
@@ -93,7 +118,25 @@ def _topk(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
     return _without(instruction, "is_stable")
 
 
-_RULES = {
+def _by_formula(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    dtype = instruction.shape.dtype
+    x = b.convert(operands[0], _wider(dtype))
+    return b.convert(FORMULAS[instruction.opcode](b, x), dtype)
+
+
+def _random_bits(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
+    state, bits = instruction.shape.children
+    unsigned = bits.with_dtype(DType.integer(bits.dtype.bits, signed=False))
+    shape, algorithm = Shape.tuple_of([state, unsigned]), instruction.attributes["algorithm"]
+    after, words = b.leaves(b.op(instruction.opcode, *operands, shape=shape, algorithm=algorithm))
+    return b.tuple([after, b.op("bitcast-convert", words, shape=bits)])
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(FORMULAS, _by_formula),
+    "ragged-dot": ragged_as_dots,
+    "scaled-dot": scaled_as_dot,
+    "rng-bit-generator": _random_bits,
     "fma": _fma,
     "exp2": _base_two,
     "log2": _base_two,

@@ -58,7 +58,16 @@ def _taken(b: Builder, leaf: Shape) -> Node:
 
 
 def _given(b: Builder, x: Node) -> list[Node]:
-    return [x, *(b.op("get-dimension-size", x, dimensions=[a]) for a in _dynamic_axes(x.shape))]
+    """The array is made static, because XLA would return a dynamic one with its rows packed."""
+    axes = _dynamic_axes(x.shape)
+    sizes = [b.op("get-dimension-size", x, dimensions=[axis]) for axis in axes]
+    for axis in axes:
+        bound = b.scalar(x.shape.dims[axis], DType.S32)
+        shape = x.shape.with_dims(
+            x.shape.dims, (a in axes and a > axis for a in range(x.shape.rank))
+        )
+        x = b.add(replace(b.op("set-dimension-size", x, bound, dimensions=[axis]), shape=shape))
+    return [x, *sizes]
 
 
 def plain_arguments(module: Module, arguments: Sequence[Array]) -> list[Array]:

@@ -1,0 +1,148 @@
+"""Products whose operands come in groups of rows, or in blocks that each have a scale."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from xlatools.ops.attributes import integers
+from xlatools.ops.base import INTEGERS, attribute, opcode
+from xlatools.ops.products import Dot
+from xlatools.shapes import Shape
+from xlatools.text import braced, counted
+from xlatools.values.arrays import in_double, widened
+from xlatools.values.deferred import Array, np
+
+
+@opcode("ragged-dot")
+class RaggedDot(Dot):
+    """A dot in which one dimension of the left operand is split into groups of given sizes.
+
+    A free dimension meets one right matrix for each group. A contracting dimension gives one
+    result for each group. For a batch dimension the groups make no difference.
+    """
+
+    lhs_ragged_dims: tuple[int, ...] = attribute(integers)
+    rhs_group_dims: tuple[int, ...] = attribute(integers, ())
+    takes_dynamic = False
+
+    @property
+    def ragged(self) -> int:
+        return self.lhs_ragged_dims[0]
+
+    @cached_property
+    def role(self) -> str:
+        if self.ragged in self.lhs_batch_dims:
+            return "batch"
+        return "contracting" if self.ragged in self.lhs_contracting_dims else "free"
+
+    def leading_axes(self, sizes_rank: int) -> list[int]:
+        """The left operand's dimensions that the group sizes have too, before that of the groups."""
+        if sizes_rank == 1:
+            return []
+        kin = self.lhs_contracting_dims if self.role == "contracting" else self.left_free
+        axes = [*self.lhs_batch_dims, *kin]
+        return axes[: axes.index(self.ragged)]
+
+    @property
+    def left_free(self) -> list[int]:
+        return self.free(self.operand_shapes[0].rank, 0)[0]
+
+    def infer(self, x: Shape, y: Shape, sizes: Shape) -> Shape:  # type: ignore[override]
+        self.check_kind(sizes, INTEGERS, 2)
+        self.check_axes("lhs_ragged_dims", x)
+        self.check_axes("rhs_group_dims", y)
+        if len(self.lhs_ragged_dims) != 1:
+            message = f"one dimension is ragged, not {braced(self.lhs_ragged_dims)}"
+            self.fault("dimensions", message, "name exactly one", "lhs_ragged_dims")
+        dense = super().infer(x, y)
+        leading = x.take(self.leading_axes(sizes.rank)).dims
+        if sizes.is_scalar or sizes.dims[:-1] != leading:
+            hint = f"give them the dimensions {list(leading)}, then one for the groups"
+            raise self.refusal("groups", f"the group sizes cannot be {sizes}", hint, 2)
+        groups, right_free = sizes.dims[-1], self.free(0, y.rank)[1]
+        if self.role != "free":
+            if self.rhs_group_dims:
+                message = f"a ragged {self.role} dimension goes with no group dimension"
+                self.fault("groups", message, "leave rhs_group_dims out", "rhs_group_dims")
+            return dense if self.role == "batch" else dense.with_dims((groups, *dense.dims))
+        if [y.dims[a] if a in right_free else None for a in self.rhs_group_dims] != [groups]:
+            message = f"{y} needs a dimension for {counted(groups, 'group')}"
+            hint = f"name one free dimension of size {groups} in rhs_group_dims"
+            raise self.refusal("groups", message, hint, "rhs_group_dims")
+        gone = dense.rank - len(right_free) + right_free.index(self.rhs_group_dims[0])
+        return dense.take([axis for axis in range(dense.rank) if axis != gone])
+
+    def evaluate(self, x: Array, y: Array, sizes: Array) -> Array:  # type: ignore[override]
+        if self.role == "batch":
+            return super().evaluate(x, y)
+        dtype, every = self.shape.dtype, slice(None)
+        wide = np.complex128 if dtype.is_complex else np.float64 if dtype.is_float else np.uint64
+        result = np.zeros(self.shape.dims, wide)
+        left, right = (
+            self.lhs_batch_dims + self.lhs_contracting_dims,
+            self.rhs_batch_dims + self.rhs_contracting_dims,
+        )
+        for group, cuts in self.blocks(widened(sizes)):
+            theirs = {b: cuts[a] for a, b in zip(left, right, strict=True) if a in cuts}
+            theirs |= dict.fromkeys(self.rhs_group_dims, slice(group, group + 1))
+            block = super().evaluate(
+                x[tuple(cuts.get(axis, every) for axis in range(x.ndim))],
+                y[tuple(theirs.get(axis, every) for axis in range(y.ndim))],
+            )
+            place = [cuts.get(axis, every) for axis in (*self.lhs_batch_dims, *self.left_free)]
+            target = result[(*[group] * (self.role == "contracting"), *place, ...)]
+            target += block.astype(wide).reshape(target.shape)
+        return result
+
+    def blocks(self, sizes: Array) -> Iterator[tuple[int, dict[int, slice]]]:
+        """Each group's number, and the part of the left operand that belongs to it."""
+        if (sizes < 0).any():
+            raise self.unsupported(f"a group cannot have the size {sizes.min()}")
+        leading = self.leading_axes(sizes.ndim)
+        for at in np.ndindex(sizes.shape[:-1]):
+            cuts, start = {a: slice(i, i + 1) for a, i in zip(leading, at, strict=True)}, 0
+            for group, size in enumerate(sizes[at].tolist()):
+                yield group, cuts | {self.ragged: slice(start, start + size)}
+                start += size
+
+    def flops(self, x: Shape, y: Shape, sizes: Shape) -> int:  # type: ignore[override]
+        columns = [axis for axis in self.free(0, y.rank)[1] if axis not in self.rhs_group_dims]
+        return 2 * x.size * y.take(columns).size
+
+
+@opcode("scaled-dot")
+class ScaledDot(Dot):
+    """A dot of two operands that are first multiplied, block by block, by their scales.
+
+    A scalar stands for no scale, whatever its value.
+    """
+
+    takes_dynamic = False
+
+    def infer(self, x: Shape, y: Shape, x_scale: Shape, y_scale: Shape) -> Shape:  # type: ignore[override]
+        for at, operand, scale in ((2, x, x_scale), (3, y, y_scale)):
+            self.check_kind(operand, ("float",), at - 2)
+            self.check_kind(scale, ("float",), at)
+            divides = scale.rank == operand.rank and all(
+                n == blocks or (blocks and n % blocks == 0)
+                for n, blocks in zip(operand.dims, scale.dims, strict=True)
+            )
+            if not (scale.is_scalar or divides):
+                hint = "each of its dimensions must divide the operand's"
+                self.fault("scale", f"{scale} cannot scale {operand}", hint, at)
+        return super().infer(x, y)
+
+    def evaluate(self, x: Array, y: Array, x_scale: Array, y_scale: Array) -> Array:  # type: ignore[override]
+        return super().evaluate(_scaled(x, x_scale), _scaled(y, y_scale))
+
+    def flops(self, x: Shape, y: Shape, *scales: Shape) -> int:
+        return super().flops(x, y)
+
+
+def _scaled(x: Array, scale: Array) -> Array:
+    if not scale.ndim:
+        return x
+    for axis, blocks in enumerate(scale.shape):
+        scale = scale.repeat(x.shape[axis] // max(blocks, 1), axis)
+    return np.asarray(in_double(x) * in_double(scale))
