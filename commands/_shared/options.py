@@ -42,6 +42,10 @@ Xla = Annotated[
     list[str] | None,
     typer.Option("--xla", metavar="NAME=VALUE", help="A compile option for --device. Repeatable."),
 ]
+CpuDevices = Annotated[
+    int | None,
+    typer.Option("--cpu-devices", metavar="N", help="Make N virtual CPU devices in each process."),
+]
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class Compute:
         str | None,
         typer.Option("--emit", metavar="hlo|stablehlo", help="Print the module, and stop."),
     ] = None
+    cpu_devices: CpuDevices = None
 
     def options(self, **more: Any) -> "RunOptions":
         from xlatools.jobs.options import RunOptions
@@ -83,7 +88,7 @@ class Compute:
         from xlatools.runtime.early import start_early
 
         if not self.emit:
-            start_early(self.device, self.against)
+            start_early(self.device, self.against, more.get("cluster"))
         from xlatools.jobs.run import Runner
 
         return Runner(self.options(**more))
@@ -137,6 +142,18 @@ class Inputs:
     fill_elided: Annotated[
         bool, typer.Option("--fill-elided", help="Make up the constants that the dump left out.")
     ] = False
+    replicas: Annotated[
+        int | None,
+        typer.Option("--replicas", metavar="N", help="Run N replicas, whatever the module says."),
+    ] = None
+    partitions: Annotated[
+        int | None,
+        typer.Option("--partitions", metavar="N", help="Run N partitions of each replica."),
+    ] = None
+    as_is: Annotated[
+        bool,
+        typer.Option("--as-is", help="Run a module that is optimised for --device unchanged."),
+    ] = False
 
     def given(self) -> "list[Given]":
         from xlatools.jobs.arguments import read_given
@@ -145,7 +162,42 @@ class Inputs:
 
     def settings(self) -> dict[str, Any]:
         """The fields of RunOptions that these set."""
-        return {"stubs": self.stub or (), "fill_elided": self.fill_elided}
+        same = ("fill_elided", "replicas", "partitions", "as_is")
+        return {"stubs": self.stub or (), **{name: getattr(self, name) for name in same}}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Several processes, on this machine or on many."""
+
+    processes: Annotated[
+        int | None,
+        typer.Option(
+            "--processes", metavar="N", help="The size of the cluster. Alone, it starts N here."
+        ),
+    ] = None
+    coordinator: Annotated[
+        str | None,
+        typer.Option(
+            "--coordinator", metavar="HOST:PORT", help="Join the cluster of this process 0."
+        ),
+    ] = None
+    process_id: Annotated[
+        int | None,
+        typer.Option("--process-id", metavar="I", help="Join the cluster as this process."),
+    ] = None
+    launcher: Annotated[
+        str | None,
+        typer.Option(
+            "--cluster", metavar="slurm|mpi", help="Join as this launcher's variables say."
+        ),
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        """The fields of RunOptions that these set."""
+        from xlatools.runtime.cluster import read_cluster
+
+        return {"cluster": read_cluster(**vars(self))}
 
 
 def integers(text: str, name: str) -> tuple[int, ...]:

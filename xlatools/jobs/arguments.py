@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xlatools import limits
 from xlatools.analysis.domains import Domains
 from xlatools.diagnostics import Diagnostic, InputError, did_you_mean
-from xlatools.ir import Module
+from xlatools.ir import Instruction, Module
 from xlatools.ir.metadata import metadata_fields
+from xlatools.passes.spread import spread_of
 from xlatools.shapes import Shape
 from xlatools.shapes.memory import data_bytes
 from xlatools.text import braced, counted, listed
 from xlatools.values.deferred import Array
-from xlatools.values.fills import random_array
+from xlatools.values.fills import Seed, random_array
 from xlatools.values.specs import ValueSpec, read_npz_values, read_value, read_values, split_name
 
 
@@ -27,6 +28,8 @@ class Slot(NamedTuple):
     shape: Shape
     aliases: tuple[str, ...]
     """Its other names: its number, its name in the source program, and one without a suffix."""
+    is_shared: bool = False
+    """Whether all devices are to get the same generated value."""
 
 
 class Given(NamedTuple):
@@ -38,9 +41,15 @@ class Given(NamedTuple):
 
 @dataclass(frozen=True)
 class Arguments:
-    arrays: tuple[Array, ...]
+    each: tuple[tuple[Array, ...], ...]
+    """The arrays for each device."""
     generated: tuple[str, ...] = ()
     """The names of those that were made up."""
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """Those of the first device."""
+        return self.each[0]
 
 
 def slots_of(module: Module) -> list[Slot]:
@@ -50,10 +59,21 @@ def slots_of(module: Module) -> list[Slot]:
         others = [str(number), re.sub(r"\.\d+$", "", parameter.name), *filter(None, [source_name])]
         for index, shape in _indexed_arrays(parameter.shape):
             suffix = braced(index) if index else ""
+            aliases = tuple(name + suffix for name in others)
             slots.append(
-                Slot(parameter.name + suffix, shape, tuple(name + suffix for name in others))
+                Slot(parameter.name + suffix, shape, aliases, _is_shared(parameter, shape))
             )
     return slots
+
+
+def _is_shared(parameter: Instruction, shape: Shape) -> bool:
+    """It is declared so; or it may steer a loop, in which devices must keep in step."""
+    attributes = parameter.attributes
+    return (
+        attributes.get("sharding") == "{replicated}"
+        or "true" in attributes.get("parameter_replication", "")
+        or (shape.is_scalar and not shape.dtype.is_inexact)
+    )
 
 
 def _indexed_arrays(
@@ -85,23 +105,65 @@ def read_given(
 
 def bind(module: Module, given: Sequence[Given] = (), seed: int = 0) -> Arguments:
     """Match values to parameters, and generate the rest. All misfits are reported at once."""
+    return _bind(module, given, seed, 1)
+
+
+def bind_each(module: Module, given: Sequence[Given] = (), seed: int = 0) -> Arguments:
+    """Like `bind`, for each device that takes arguments of its own.
+
+    A value of a parameter's shape goes to all of them. With one more dimension, in front, it has
+    an array for each. Generated arrays differ between devices.
+    """
+    return _bind(module, given, seed, spread_of(module).copies)
+
+
+def _bind(module: Module, given: Sequence[Given], seed: int, copies: int) -> Arguments:
     slots = slots_of(module)
-    limits.require_memory(sum(data_bytes(slot.shape) for slot in slots), "holding the arguments")
+    size = copies * sum(data_bytes(slot.shape) for slot in slots)
+    limits.require_memory(size, "holding the arguments")
     chosen = _assign(slots, given)
     domains = Domains(module).parameters if len(chosen) < len(slots) else []
-    arrays: list[Array] = []
+    columns: list[list[Array]] = []
     faults: list[Diagnostic] = []
     for i, slot in enumerate(slots):
         try:
             if i in chosen:
-                arrays.append(chosen[i].array_for(slot.shape, f"parameter {slot.name}", (seed, i)))
-            else:
-                arrays.append(random_array(slot.shape, (seed, i), domains[i]))
+                role = f"parameter {slot.name}"
+                columns.append(arrays_for_each(chosen[i], slot.shape, copies, role, (seed, i)))
+                continue
+            first = random_array(slot.shape, (seed, i), domains[i])
+            others = (
+                first if slot.is_shared else random_array(slot.shape, (seed, i, n), domains[i])
+                for n in range(1, copies)
+            )
+            columns.append([first, *others])
         except InputError as error:
             faults += error.diagnostics
     if faults:
         raise InputError.of(faults)
-    return Arguments(tuple(arrays), tuple(s.name for i, s in enumerate(slots) if i not in chosen))
+    each = tuple(tuple(column[n] for column in columns) for n in range(copies))
+    return Arguments(each, tuple(s.name for i, s in enumerate(slots) if i not in chosen))
+
+
+def arrays_for_each(
+    value: ValueSpec, shape: Shape, copies: int, role: str, seed: Seed = 0
+) -> list[Array]:
+    """An array of this shape for each device: the same one, or the slices of a stack."""
+    try:
+        return [value.array_for(shape, role, seed)] * copies
+    except InputError as error:
+        if copies == 1 or error.rule != "value.shape":
+            raise
+        fault = error.diagnostics[0]
+    stack = replace(shape.with_dims((copies, *shape.dims)), dynamic=(False, *shape.dynamic))
+    try:
+        stacked = value.array_for(stack, role, seed)
+    except InputError as error:
+        if error.rule != "value.shape":
+            raise
+        hint = f"give {shape} for all {copies} devices, or {stack} with an array for each"
+        raise InputError.of([replace(fault, hint=hint)]) from None
+    return [stacked[n, ...] for n in range(copies)]
 
 
 def _assign(slots: list[Slot], given: Sequence[Given]) -> dict[int, ValueSpec]:

@@ -8,11 +8,11 @@ from typing import Protocol
 
 from xlatools.ir import Module
 from xlatools.passes.library import expand_library_calls
+from xlatools.passes.spread import for_each, spread_of
 from xlatools.reference import Interpreter
-from xlatools.runtime.devices import REFERENCE, DeviceName
+from xlatools.runtime.devices import REFERENCE, Placement
 from xlatools.runtime.early import chosen_device
 from xlatools.runtime.engine import XlaEngine
-from xlatools.runtime.worker import shared_worker
 from xlatools.values.deferred import Array
 
 
@@ -27,7 +27,11 @@ class Engine(Protocol):
     def run(
         self, module: Module, arguments: Sequence[Sequence[Array]], timeout: float | None = None
     ) -> list[list[Array]]:
-        """Each replica's outputs, given each replica's arguments. Raises EngineError."""
+        """Each device's outputs, given each device's arguments, or one list that all get.
+
+        A sharded module that is not yet partitioned has one list of whole arrays for each replica.
+        Raises EngineError.
+        """
 
 
 class ReferenceEngine:
@@ -36,21 +40,34 @@ class ReferenceEngine:
     def run(
         self, module: Module, arguments: Sequence[Sequence[Array]], timeout: float | None = None
     ) -> list[list[Array]]:
-        return [Interpreter(expand_library_calls(module), timeout=timeout).run(arguments[0])]
+        spread = spread_of(module)
+        each = for_each(spread, arguments)
+        if spread.devices == 1 and not spread.is_global:
+            return [Interpreter(expand_library_calls(module), timeout=timeout).run(each[0])]
+        from xlatools.jobs.lockstep import run_in_lockstep
+
+        return run_in_lockstep(module, spread, each, timeout)
 
 
 def open_engines(
-    devices: Sequence[str | None], xla: Mapping[str, object] | None = None
+    devices: Sequence[str | None],
+    xla: Mapping[str, object] | None = None,
+    placement: Placement | None = None,
 ) -> list[Engine]:
-    """An engine for each device; None is the default one. The XLA options go to the first.
+    """An engine for each device; None is the default one.
 
-    The worker starts in the background if one of them needs it.
+    The XLA options and `as_is` are for the first alone. The worker starts in the background if
+    one of them needs it.
     """
-    names = [chosen_device(device) for device in devices]
-    if platforms := {DeviceName.parse(name).platform for name in names if name != REFERENCE}:
-        worker = shared_worker()
-        worker.configure(replace(worker.settings, cpu_only=platforms == {"cpu"}))
-    return [
-        ReferenceEngine() if name == REFERENCE else XlaEngine(name, None if i else xla)
-        for i, name in enumerate(names)
-    ]
+    placement = placement or Placement()
+    engines: list[Engine] = []
+    for name in map(chosen_device, devices):
+        engines.append(
+            ReferenceEngine() if name == REFERENCE else XlaEngine(name, xla, placement=placement)
+        )
+        xla, placement = None, replace(placement, as_is=False)
+    sharing = [engine for engine in engines if isinstance(engine, XlaEngine)]
+    cpu_only = all(engine.cpu_only for engine in sharing)
+    for engine in sharing:
+        engine.cpu_only = cpu_only
+    return engines

@@ -1,10 +1,14 @@
 """The options of everything that computes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xlatools.diagnostics import InputError
+from xlatools.runtime.cluster import Cluster
+from xlatools.runtime.devices import Placement
 from xlatools.values.compare import require_tolerances
+
+_LEAST_JOIN_SECONDS = 5  # processes that start together take different times to load jax
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,26 @@ class RunOptions:
     emit: str | None = None
     stubs: Sequence[str] = ()
     fill_elided: bool = False
+    cpu_devices: int | None = None
+    replicas: int | None = None
+    partitions: int | None = None
+    """These two override the module's own counts."""
+    as_is: bool = False
+    cluster: Cluster | None = None
+
+    @property
+    def placement(self) -> Placement:
+        cluster = self.cluster
+        if cluster and self.timeout and cluster.coordinator:
+            cluster = replace(cluster, join_seconds=max(self.timeout, _LEAST_JOIN_SECONDS))
+        return Placement(self.cpu_devices, cluster, self.as_is)
 
     def validate(self) -> None:
         require_tolerances(self.atol, self.rtol)
+        for name in ("cpu_devices", "replicas", "partitions"):
+            if (count := getattr(self, name)) is not None and count < 1:
+                flag = name.replace("_", "-")
+                raise InputError("usage", f"--{flag} cannot be {count}", "use 1 or more")
         if self.seed < 0:
             raise InputError("usage", f"--seed cannot be {self.seed}", "use 0 or more")
         if self.timeout is not None and not self.timeout > 0:

@@ -79,7 +79,11 @@ class Runner:
         self.options = options
         devices = [options.device, *filter(None, [options.against])]
         if engines is None:
-            engines = [] if options.emit else open_engines(devices, parse_options(options.xla))
+            engines = (
+                []
+                if options.emit
+                else open_engines(devices, parse_options(options.xla), options.placement)
+            )
         self.engines = list(engines)
         self.expected = [spec for value in options.expect for spec in read_values(value)]
 

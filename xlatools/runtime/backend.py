@@ -1,88 +1,105 @@
-"""Devices, compiling and running. Runs in the worker."""
+"""Starting jax's back ends, and finding their devices. Runs in the worker."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from xlatools.diagnostics import EngineError
-from xlatools.runtime import private
+from xlatools.runtime import peers, private
 from xlatools.runtime.child import stage
-from xlatools.runtime.devices import Device, DeviceName
+from xlatools.runtime.devices import PLATFORMS, Device, DeviceName
 from xlatools.runtime.worker import Settings
 from xlatools.values.deferred import Array
 
-PLATFORMS = ("tpu", "gpu", "cpu")
-"""The best first."""
+_devices: dict[str, list[Any]] = {}
+_failures: dict[str, str] = {}
 
 
 def start(settings: Settings) -> None:
-    stage("looking for devices")
     jax.config.update("jax_enable_x64", True)
     if settings.cpu_only:
         jax.config.update("jax_platforms", "cpu")
     if settings.cpu_devices:
         jax.config.update("jax_num_cpu_devices", settings.cpu_devices)
-
-
-def _devices(platform: str) -> list[Any]:
+    if settings.member:
+        peers.join(settings.member)
+    stage("looking for devices")
     try:
-        return list(jax.devices(platform))
-    except RuntimeError:
-        return []
+        jax.devices()
+    except (RuntimeError, AssertionError) as error:
+        # One accelerator that fails to start would hide all other devices.
+        named = re.search(r"backend '(\w+)': (.*)", str(error))
+        if settings.member or settings.cpu_only:
+            raise
+        _failures.update([(named[1], named[2])] if named else [])
+        jax.config.update("jax_platforms", "cpu")
+    for platform in PLATFORMS:
+        try:
+            _devices[platform] = sorted(jax.devices(platform), key=lambda device: device.id)
+        except RuntimeError:
+            _devices[platform] = []
+    _failures.update(private.backend_failures())
+
+
+def inventory() -> list[Device]:
+    """Every device, those of the best platform first."""
+    return [
+        describe(DeviceName(platform, number))
+        for platform, devices in _devices.items()
+        for number in range(len(devices))
+    ]
+
+
+def failures() -> dict[str, str]:
+    """Why back ends did not start, by jax's names for them."""
+    return _failures
+
+
+def jax_version() -> str:
+    return str(jax.__version__)
 
 
 def find_device(name: DeviceName) -> Any:
-    stage("looking for devices")
-    for platform in [name.platform] if name.platform else PLATFORMS:
-        if name.number < len(found := _devices(platform)):
-            return found[name.number]
-    present = [f"{p}:{i}" for p in PLATFORMS for i in range(len(_devices(p)))]
-    hint = f"the devices are {', '.join([*present, 'reference'])}"
-    raise EngineError("device.missing", f"there is no device {name}", hint)
+    platform = name.platform or next((p for p in PLATFORMS if _devices[p]), "cpu")
+    if name.number >= len(_devices[platform]):
+        hint = f"the devices are {', '.join(device.name for device in inventory())}"
+        raise EngineError("device.missing", f"there is no device {name}", hint)
+    return _devices[platform][name.number]
+
+
+def name_of(device: Any) -> str:
+    return f"{device.platform}:{_devices[device.platform].index(device)}"
+
+
+def is_local(device: Any) -> bool:
+    return bool(device.process_index == device.client.process_index())
 
 
 def describe(name: DeviceName) -> Device:
     device = find_device(name)
+    statistics = is_local(device) and device.memory_stats()
     return Device(
         f"{device.platform}:{name.number}",
         device.platform,
         device.device_kind,
         private.jaxlib_version(),
+        device.process_index,
+        (statistics or {}).get("bytes_limit"),
     )
 
 
-def compile_text(text: str, device: Any, options: Mapping[str, object]) -> Any:
-    """An executable for HLO text in the portable form."""
-    stage("parsing")
-    proto = private.parse_hlo(text)
-    stage("converting to StableHLO")
-    code = private.hlo_to_stablehlo(proto)
-    if 'custom_call_target="lapack_' in text:
-        private.load_lapack()
-    stage("compiling")
-    return private.compile_and_load(code, [device], private.compile_options(options))
-
-
-def put(arrays: Sequence[Array], device: Any, *, donated: bool = False) -> list[Any]:
-    """Arrays on the device. Donated ones must not share the host's memory."""
-    stage("transferring the arguments")
-    placed = jax.device_put([np.asarray(array) for array in arrays], device)
-    return [array.copy() for array in placed] if donated else list(placed)
-
-
-def run(
-    text: str,
-    name: DeviceName,
-    options: Mapping[str, object],
-    arguments: Sequence[Array],
-    donated: bool,
-) -> list[Array]:
-    device = find_device(name)
-    executable = compile_text(text, device, options)
-    placed = put(arguments, device, donated=donated)
-    stage("running")
-    return [np.asarray(output[0]) for output in private.execute(executable, placed)]
+def round_trips(names: Sequence[DeviceName], array: Array) -> list[tuple[str, Array]]:
+    """For each device: where the array really was once it was put there, and what came back."""
+    stage("transferring")
+    mine = {}
+    for i, device in enumerate(map(find_device, names)):
+        if is_local(device):
+            placed = jax.device_put(array, device, may_alias=False)
+            (home,) = placed.devices()
+            mine[i] = (name_of(home), [np.array(placed)])
+    return [(home, back) for home, (back,) in peers.pooled(mine)]

@@ -33,7 +33,7 @@ def main() -> None:
     _die_with_parent(lifeline)
     _prepare_environment()
     gc.disable()  # collecting while jax loads finds nothing, and takes a tenth of the time
-    import_module("xlatools.runtime.backend")
+    import_module("xlatools.runtime.executable")
     gc.freeze()
     gc.enable()
     wire.send(_replies, ("result", None))

@@ -1,9 +1,15 @@
 """Starting the worker before anything else loads, so that `import jax` overlaps our own work."""
 
+from __future__ import annotations
+
 import os
+from typing import TYPE_CHECKING
 
 from xlatools.runtime.devices import REFERENCE
-from xlatools.runtime.worker import shared_worker
+from xlatools.runtime.worker import Worker, shared_worker
+
+if TYPE_CHECKING:
+    from xlatools.runtime.cluster import Cluster
 
 
 def chosen_device(device: str | None) -> str | None:
@@ -11,6 +17,16 @@ def chosen_device(device: str | None) -> str | None:
     return device or os.environ.get("XLATOOLS_DEVICE") or None
 
 
-def start_early(device: str | None, against: str | None = None) -> None:
+def worker_for(cluster: Cluster | None) -> Worker:
+    if cluster is None:
+        return shared_worker()
+    from xlatools.runtime.team import shared_team
+
+    return shared_team(cluster)
+
+
+def start_early(
+    device: str | None, against: str | None = None, cluster: Cluster | None = None
+) -> None:
     if chosen_device(device) != REFERENCE or against not in (None, REFERENCE):
-        shared_worker().start()
+        worker_for(cluster).start()

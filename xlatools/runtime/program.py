@@ -15,6 +15,9 @@ class Program:
     text: str
     devices: tuple[DeviceName, ...]
     """All the partitions of replica 0, then those of replica 1, and so on."""
+    parameters: tuple[tuple[int, ...], ...] = ()
+    results: tuple[tuple[int, ...], ...] = ()
+    """The dimensions of each parameter and of each result."""
     partitions: int = 1
     partitioner: str | None = None
     """"shardy" or "gspmd", if the shapes are global and XLA is to split them."""

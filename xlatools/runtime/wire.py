@@ -7,6 +7,7 @@ import pickle
 import select
 import struct
 import time
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -19,7 +20,8 @@ class _Pickler(pickle.Pickler):
         return type(obj), (obj.filename, obj.dtype, "r", obj.offset, obj.shape, order)
 
 
-def send(descriptor: int, message: object) -> None:
+def send(descriptor: int, message: object, deadline: float | None = None) -> None:
+    """Raises BrokenPipeError, and TimeoutError if the descriptor does not block."""
     buffers: list[pickle.PickleBuffer] = []
     body = io.BytesIO()
     _Pickler(body, protocol=5, buffer_callback=buffers.append).dump(message)
@@ -27,7 +29,25 @@ def send(descriptor: int, message: object) -> None:
     header = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
     for part in (memoryview(header), *parts):
         while part:
-            part = part[os.write(descriptor, part) :]
+            try:
+                part = part[os.write(descriptor, part) :]
+            except BlockingIOError:
+                ready([descriptor], deadline, select.POLLOUT)
+
+
+def ready(
+    descriptors: Iterable[int], deadline: float | None, event: int = select.POLLIN
+) -> list[int]:
+    """Wait until some of them can be read, or are closed. Raises TimeoutError."""
+    waiting = select.poll()
+    for descriptor in descriptors:
+        waiting.register(descriptor, event)
+    while True:
+        left = 3600 if deadline is None else deadline - time.monotonic()
+        if found := waiting.poll(min(max(left, 0), 3600) * 1000):
+            return [descriptor for descriptor, _ in found]
+        if left < 3600:
+            raise TimeoutError
 
 
 def receive(descriptor: int, deadline: float | None = None) -> Any:
@@ -44,10 +64,7 @@ def _read(descriptor: int, size: int, deadline: float | None) -> memoryview:
     rest = whole
     while rest:
         if deadline is not None:
-            waiting = select.poll()
-            waiting.register(descriptor, select.POLLIN)
-            if not waiting.poll(min(max(deadline - time.monotonic(), 0) * 1000, 2**31 - 1)):
-                raise TimeoutError
+            ready([descriptor], deadline)
         count = os.readv(descriptor, [rest])
         if count == 0:
             raise EOFError
