@@ -109,6 +109,10 @@ def module_cost(module: Module, expanded: Module | None = None) -> Cost:
     return Cost(flops, moved, gaps, module, counter.work, counter.totals)
 
 
+def is_bookkeeping(instruction: Instruction) -> bool:
+    return instruction.opcode == "custom-call" and instruction.target.startswith(_BOOKKEEPING)
+
+
 def _with_callees(
     instruction: Instruction, work: Work, totals: Mapping[str, tuple[int, int]]
 ) -> tuple[int, int]:
@@ -174,7 +178,7 @@ class _Counter:
             )
         if opcode in ("call", "call-start", "async-start"):
             return Work(calls=tuple((name, 1) for name in instruction.callees))
-        if opcode == "custom-call" and instruction.target.startswith(_BOOKKEEPING):
+        if is_bookkeeping(instruction):
             return Work()
         moved = self.traffic.of(instruction, computation)
         if known is not None:

@@ -1,0 +1,139 @@
+"""Looking inside files: their stats, limits on them, and their differences.
+
+A module need not be able to run, or even keep every shape rule. Only its names must resolve.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from xlatools import limits
+from xlatools.analysis.cost import is_bookkeeping
+from xlatools.analysis.stats import Stats
+from xlatools.analysis.traffic import plain_opcode
+from xlatools.analysis.units import count_text
+from xlatools.diagnostics import Diagnostic, InputError, XlatoolsError, did_you_mean
+from xlatools.formats.load import Selection, read_file
+from xlatools.ir import Module
+from xlatools.text import bytes_text, counted, listed
+from xlatools.verify import require_valid
+
+
+def read_graph(path: str, selection: Selection | None = None) -> Module:
+    """The module in a file, if it is a graph. Raises InputError with its faults if not."""
+    module = read_file(path, selection, check=False).valid_module()
+    if not _names_resolve(module):
+        require_valid(module)
+        message = "an instruction calls a computation that is never defined"
+        raise InputError("computation.undefined", message, "define it above its caller", file=path)
+    return module
+
+
+def read_pair(paths: Sequence[str], selection: Selection | None = None) -> list[Module | None]:
+    """The modules to compare. The null device, which git gives for an absent file, is None."""
+    if list(paths) == ["-", "-"]:
+        raise InputError("usage", "only one of the modules can come from standard input")
+    modules: list[Module | None] = []
+    faults: list[Diagnostic] = []
+    for path in paths:
+        try:
+            modules.append(None if path == os.devnull else read_graph(path, selection))
+        except InputError as error:
+            faults += error.diagnostics
+    if faults:
+        raise InputError.of(faults)
+    return modules
+
+
+def _names_resolve(module: Module) -> bool:
+    depths: dict[str, int] = {}
+    for computation in module.callees_first([module.entry_name]):
+        if not all(callee in depths for callee in computation.callees):
+            return False
+        depth = depths[computation.name] = 1 + max(
+            map(depths.__getitem__, computation.callees), default=0
+        )
+        if depth > limits.NESTING:
+            return False
+        defined: set[str] = set()
+        for instruction in computation:
+            if not defined.issuperset(instruction.operands) or (
+                "control-predecessors" in instruction.attributes
+                and not defined.issuperset(instruction.control_predecessors)
+            ):
+                return False
+            defined.add(instruction.name)
+    return True
+
+
+def stats_of(module: Module) -> Stats:
+    """With the FLOPs of the library calls whose meaning is known."""
+    calls = (i for i in module.instructions() if plain_opcode(i.opcode) == "custom-call")
+    if all(map(is_bookkeeping, calls)):
+        return Stats(module)
+    from xlatools.passes.library import expand_library_calls
+
+    try:
+        return Stats(module, expand_library_calls(module, strict=False))
+    except XlatoolsError:
+        return Stats(module)  # it breaks a shape rule; its calls are then reported as not counted
+
+
+def caveats(stats: Stats) -> Iterator[str]:
+    """What a reader of the figures must know, apart from why they are a lower bound."""
+    module = stats.module
+    if "conditional" in stats.opcodes:
+        yield "each conditional counts as its costliest branch"
+    if module.attributes.get("num_partitions", "1") != "1" and not module.is_optimised:
+        yield "the module is not partitioned yet, so its shapes are those of all devices together"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a module may not exceed or hold."""
+
+    max_flops: int | None = None
+    max_memory: int | None = None
+    forbid: Collection[str] = ()
+    """Opcodes and custom-call targets."""
+
+    def findings(self, stats: Stats) -> Iterator[Diagnostic]:
+        """An error for each limit that is broken, and a warning for each that proves nothing."""
+        if self.max_flops is not None:
+            flops, bound = stats.cost.flops, stats.cost.is_lower_bound
+            if flops > self.max_flops:
+                message = (
+                    f"the module takes {'at least ' * bound}{flops:,} FLOPs ({count_text(flops)}), "
+                    f"above the limit of {self.max_flops:,}"
+                )
+                yield Diagnostic("budget.flops", message, "--by source shows where they come from")
+            elif bound:
+                message = "the FLOPs are a lower bound, so the module may still exceed --max-flops"
+                yield Diagnostic("budget.flops", message, stats.cost.gaps[0], severity="warning")
+        if self.max_memory is not None and (peak := stats.peak.bytes) > self.max_memory:
+            message = (
+                f"the module needs {peak:,} bytes ({bytes_text(peak)}) at its peak, "
+                f"above the limit of {self.max_memory:,}"
+            )
+            yield Diagnostic("budget.memory", message, None, stats.peak.instruction.span())
+        for word in dict.fromkeys(self.forbid):
+            yield from _forbidden(word, stats)
+
+
+def _forbidden(word: str, stats: Stats) -> Iterator[Diagnostic]:
+    found = [
+        i for i in stats.reached if word and word in (i.opcode, plain_opcode(i.opcode), i.target)
+    ]
+    if found:
+        names = listed((instruction.name for instruction in found), 4)
+        message = f"{word} is forbidden, but occurs {counted(len(found), 'time')}: {names}"
+        yield Diagnostic("budget.forbidden", message, None, found[0].span("opcode"))
+        return
+    from xlatools.ops import find_op, known_opcodes
+
+    if find_op(word) is None:
+        message = f"{word!r} is no known opcode, so only custom calls of that name are forbidden"
+        hint = did_you_mean(word, known_opcodes())
+        yield Diagnostic("budget.forbidden", message, hint, severity="warning")
