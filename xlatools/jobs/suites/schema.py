@@ -201,7 +201,8 @@ def _module(node: Node) -> dict[str, Any]:
 
 
 def _einsum(node: Node) -> dict[str, Any]:
-    call = _call(node, {"spec": _scalar(str, "text"), "strict": _flag}, "an einsum")
+    readers = {"spec": _scalar(str, "text"), "strict": _flag, "precision": _text}
+    call = _call(node, readers, "an einsum")
     if "spec" not in call or isinstance(node.value, list):
         raise _wrong(node, "a spec in quotes, such as 'ab,bc->ac'")
     return call
@@ -216,7 +217,7 @@ def _matrix(node: Node) -> dict[str, Any]:
     if (name := shortened(_text(named))) not in OPERATIONS:
         hint = did_you_mean(name, OPERATIONS) or f"the operations are {listed(OPERATIONS)}"
         raise InputError("suite.value", f"there is no matrix operation {name!r}", hint, named.span)
-    by_type: dict[type, Reader] = {bool: _flag, int: _integer, tuple: _list_of(_integer)}
+    by_type = {bool: _flag, int: _integer, str: _text, tuple: _list_of(_integer)}
     options = {key: by_type[kind] for key, kind in OPERATIONS[name].options.items()}
     return _call(node, {"operation": _text, **options}, name)
 
