@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import groupby
 from math import isfinite
 from typing import TYPE_CHECKING
 
-from xlatools.text import counted
+from xlatools.text import counted, listed
 from xlatools.values.deferred import Array, np
 
 from .report import Report, table
@@ -27,18 +29,54 @@ def run_report(run: Run) -> Report:
 def show_run(console: Console, run: Run) -> None:
     from xlatools.values.arrays import shape_of
 
-    for r, outputs in enumerate(run.replicas):
+    holders, first = run.spread.holders, run.replicas[0]
+    alike = all(_same(outputs, first) for outputs in run.replicas[1:])
+    where = f"on {run.device}" if run.spread.devices == 1 else ""
+    if not where:
+        console.print(f"ran {run.spread.grid} on {_devices_text(run)}")
+    for r, outputs in enumerate([first] if alike or run.saved else run.replicas):
         for i, output in enumerate(outputs):
-            label = f"replica {r}, " * (len(run.replicas) > 1) + f"output {i}: " * (
-                len(outputs) > 1 or len(run.replicas) > 1
-            )
-            console.print(f"{label}{shape_of(output)} on {run.device}", style="bold")
+            labels = [f"output {i}"] * (len(outputs) > 1)
+            if holders.devices > 1:
+                every = "every replica" if holders.partitions == 1 else "every device"
+                labels.insert(0, every if alike or run.saved else holders.label(r))
+            label = f"{', '.join(labels)}: " if labels else ""
+            console.print(f"{label}{shape_of(output)} {where}".rstrip(), style="bold")
             if not run.saved:
                 console.print(array_text(output, console.width))
     if run.saved:
-        console.print(f"saved {counted(len(run.outputs), 'array')} in {run.saved}")
-    for check in run.checks:
-        show_check(console, check)
+        stacked = f", with a first dimension of {holders.devices}" * (holders.devices > 1)
+        console.print(f"saved {counted(len(run.outputs), 'array')} in {run.saved}{stacked}")
+    for _, checks in groupby(run.checks, key=lambda check: check.against):
+        _show_checks(console, run, list(checks))
+
+
+def _same(outputs: Sequence[Array], others: Sequence[Array]) -> bool:
+    pairs = zip(outputs, others, strict=True)
+    return all(x.shape == y.shape and x.tobytes() == y.tobytes() for x, y in pairs)
+
+
+def _devices_text(run: Run) -> str:
+    platform, _, first = str(run.device).partition(":")
+    last = first and f" to {platform}:{int(first) + run.spread.devices - 1}"
+    return f"{run.device}{last}"
+
+
+def _show_checks(console: Console, run: Run, checks: list[Check]) -> None:
+    """Of many devices, the first that fails; or else the one with the largest error."""
+    failed = [check for check in checks if not check.comparison.ok]
+    if failed and len(run.replicas) > 1:
+        names = [run.spread.holders.label(check.replica or 0) for check in failed]
+        show_check(console, failed[0], f" in {names[0]}")
+        if len(failed) > 1:
+            console.print(f"also wrong: {listed(name.replace(',', '') for name in names[1:])}")
+    else:
+        show_check(console, max(checks, key=_largest_error))
+
+
+def _largest_error(check: Check) -> float:
+    outputs = (x for x in check.comparison.outputs if x.status != "not comparable")
+    return max((output.max_abs_error for output in outputs), default=0)
 
 
 def array_text(array: Array, width: int = 80) -> str:
@@ -49,16 +87,16 @@ def array_text(array: Array, width: int = 80) -> str:
     return np.array2string(widened(array), width, 7, separator=", ", threshold=200, edgeitems=edge)
 
 
-def show_check(console: Console, check: Check) -> None:
+def show_check(console: Console, check: Check, where: str = "") -> None:
     outputs = check.comparison.outputs
     against = {"expected": "the expected values", "recorded": "the recorded result"}.get(
         check.against, check.against
     )
     compared = [output for output in outputs if output.status != "not comparable"]
     if not check.comparison.ok:
-        console.print(f"MISMATCH against {against}", style="bold red")
+        console.print(f"MISMATCH against {against}{where}", style="bold red")
     elif compared or not outputs:
-        error = max((output.max_abs_error for output in compared), default=0)
+        error = _largest_error(check)
         console.print(
             f"matches {against} ({f'largest error {error:.3g}' if error else 'exactly'})",
             style="green",

@@ -26,6 +26,7 @@ def run(
 
     `arrays` are the arrays in its parameters, in order. Their types and shapes must be exact;
     plain numbers and lists take the parameter's type. With a `seed`, missing ones are generated.
+    Replicas all get these arrays, or each its slice of a stack; replica 0's outputs come back.
     Raises InputError for a bad argument, and EngineError if the device fails.
     """
     count = len(slots_of(module))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from xlatools.ir import Module
@@ -42,11 +43,12 @@ class ReferenceEngine:
     ) -> list[list[Array]]:
         spread = spread_of(module)
         each = for_each(spread, arguments)
-        if spread.devices == 1 and not spread.is_global:
-            return [Interpreter(expand_library_calls(module), timeout=timeout).run(each[0])]
+        make = partial(Interpreter, expand_library_calls(module), timeout=timeout)
+        if spread.is_plain:
+            return [make().run(each[0])]
         from xlatools.jobs.lockstep import run_in_lockstep
 
-        return run_in_lockstep(module, spread, each, timeout)
+        return run_in_lockstep(make, spread, each)
 
 
 def open_engines(

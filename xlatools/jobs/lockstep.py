@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from xlatools.diagnostics import EngineError
-from xlatools.ir import Instruction, Module
+from xlatools.ir import Instruction
 from xlatools.ops import Op
 from xlatools.ops.collectives import Each, Grid
 from xlatools.ops.grid import has_manual_regions
 from xlatools.ops.sharding import ENTERING, LEAVING, Tiling, gspmd_tiling, shardy_tilings
-from xlatools.passes.library import expand_library_calls
 from xlatools.passes.spread import Spread, require_simulable
 from xlatools.reference import Interpreter
 from xlatools.text import listed
@@ -20,24 +19,25 @@ from xlatools.values.deferred import Array, Value
 
 
 def run_in_lockstep(
-    module: Module, spread: Spread, arguments: Each, timeout: float | None = None
+    make: Callable[[], Interpreter], spread: Spread, arguments: Each
 ) -> list[list[Array]]:
     """The outputs for each of `spread.holders`, given the arguments of each.
 
-    Sharding annotations change no values. Only for a manual region must each partition of a
-    global module run: then each computes all that is outside the region for itself.
+    `make` gives interpreters of one and the same module. Sharding annotations change no values,
+    so only for a manual region must each partition of a global module run: each then computes
+    all that is outside the region for itself.
     """
-    grid = spread.grid if has_manual_regions(module) else spread.holders
+    first = make()
+    grid = spread.grid if has_manual_regions(first.module) else spread.holders
     require_simulable(grid.devices)
     sharing = grid.devices // spread.copies
-    module = expand_library_calls(module)
     meetings = _Meetings(grid)
-    devices = [_Device(module, _Peers(grid, i, meetings), timeout) for i in range(grid.devices)]
+    devices = [_Device(make() if i else first, i, meetings) for i in range(grid.devices)]
     outputs: list[list[Array]] = [[] for _ in devices]
 
     def work(i: int) -> None:
         try:
-            outputs[i] = devices[i].run(arguments[i // sharing])
+            outputs[i] = devices[i].interpreter.run(arguments[i // sharing])
         except BaseException as error:
             meetings.fail(error)
         else:
@@ -134,33 +134,28 @@ class _Meetings:
         return f"waits at {meeting.op.instruction.name}" if meeting else "has finished"
 
 
-@dataclass
-class _Peers:
-    grid: Grid
-    device: int
-    meetings: _Meetings
-    place: Instruction | None = None
-    """The instruction that is being evaluated. The op inside a start has one of its own."""
+class _Device:
+    """Gives an interpreter its peers, and takes it across the edges of manual regions."""
+
+    def __init__(self, interpreter: Interpreter, device: int, meetings: _Meetings) -> None:
+        self.interpreter, self.device, self.grid = interpreter, device, meetings.grid
+        self._meetings = meetings
+        self._place = interpreter.module.entry.root
+        """The instruction that is being evaluated, which all interpreters share."""
+        self._tilings: dict[int, list[Tiling]] = {}
+        self._plain_step = interpreter.step
+        vars(interpreter).update(peers=self, step=self._step)
 
     def exchange(
         self, op: Op, group: Sequence[int], arrays: Sequence[Array], deal: Callable[[Each], Each]
     ) -> Sequence[Array]:
-        return self.meetings.attend(
-            self.device, op, self.place or op.instruction, group, arrays, deal
-        )
+        return self._meetings.attend(self.device, op, self._place, group, arrays, deal)
 
-
-class _Device(Interpreter):
-    def __init__(self, module: Module, peers: _Peers, timeout: float | None) -> None:
-        super().__init__(module, timeout=timeout)
-        self.peers = peers
-        self._tilings: dict[int, list[Tiling]] = {}
-
-    def step(self, op: Op, operands: Sequence[Value]) -> Value:
-        self.peers.meetings.raise_failure()
-        self.peers.place = op.instruction
+    def _step(self, op: Op, operands: Sequence[Value]) -> Value:
+        self._meetings.raise_failure()
+        self._place = op.instruction
         if op.opcode != "custom-call" or op.instruction.target not in ENTERING + LEAVING:
-            return super().step(op, operands)
+            return self._plain_step(op, operands)
         if id(op) not in self._tilings:
             self._tilings[id(op)] = self._read_tilings(op)
         cross = self._enter if op.instruction.target in ENTERING else self._leave
@@ -172,25 +167,25 @@ class _Device(Interpreter):
         return tuple(results) if op.shape.is_tuple else results[0]
 
     def _enter(self, op: Op, tiling: Tiling, x: Array, dims: Sequence[int]) -> Array:
-        return tiling.shard(x, self.peers.device % self.peers.grid.partitions)
+        return tiling.shard(x, self.device % self.grid.partitions)
 
     def _leave(self, op: Op, tiling: Tiling, x: Array, dims: Sequence[int]) -> Array:
         def join(each: Each) -> Each:
             return [[tiling.whole([shard for (shard,) in each], dims)]] * len(each)
 
-        partition = self.peers.device % self.peers.grid.partitions
-        group = tuple(self.peers.device - partition + i for i in tiling.places[partition][0])
-        return self.peers.exchange(op, group, [x], join)[0]
+        partition = self.device % self.grid.partitions
+        group = tuple(self.device - partition + i for i in tiling.places[partition][0])
+        return self.exchange(op, group, [x], join)[0]
 
     def _read_tilings(self, op: Op) -> list[Tiling]:
-        edge, partitions = op.instruction, self.peers.grid.partitions
+        edge, partitions = op.instruction, self.grid.partitions
         wholes = list(op.operand_shapes)
         shards = list(op.shape.children) if op.shape.is_tuple else [op.shape]
         if edge.target in LEAVING:
             wholes, shards = shards, wholes
         try:
             if edge.target.startswith("xla.sdy."):
-                tilings = shardy_tilings(edge, self.module)
+                tilings = shardy_tilings(edge, self.interpreter.module)
             else:
                 tilings = [gspmd_tiling(self._outer_sharding(edge), wholes[0].rank, partitions)]
             if not len(tilings) == len(wholes) == len(shards) or not all(
@@ -208,6 +203,7 @@ class _Device(Interpreter):
 
     def _outer_sharding(self, edge: Instruction) -> str:
         """GSPMD gives the sharding on whichever side of an edge is the whole array."""
-        home = next(c for c in self.computations.values() if c.instructions.get(edge.name) is edge)
+        computations = self.interpreter.computations.values()
+        home = next(c for c in computations if c.instructions.get(edge.name) is edge)
         whole = home.operands(edge)[0] if edge.target in ENTERING else edge
         return whole.attributes.get("sharding", "")

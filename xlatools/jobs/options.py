@@ -47,6 +47,8 @@ class RunOptions:
             if (count := getattr(self, name)) is not None and count < 1:
                 flag = name.replace("_", "-")
                 raise InputError("usage", f"--{flag} cannot be {count}", "use 1 or more")
+        if self.as_is and self.stubs:
+            raise InputError("usage", "--stub changes a module, so it cannot go with --as-is")
         if self.seed < 0:
             raise InputError("usage", f"--seed cannot be {self.seed}", "use 0 or more")
         if self.timeout is not None and not self.timeout > 0:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from xlatools.analysis.randomness import unrepeatable_outputs
 from xlatools.diagnostics import InputError
 from xlatools.ir import Module
-from xlatools.jobs.arguments import Given, bind
+from xlatools.jobs.arguments import Given, arrays_for_each, bind_each
 from xlatools.jobs.engines import Engine, open_engines
 from xlatools.jobs.options import RunOptions
 from xlatools.jobs.prepare import prepare
+from xlatools.ops.collectives import Grid
+from xlatools.ops.grid import HEADER_KEYS, collectives
+from xlatools.passes.spread import Spread, require_simulable, spread_of, with_counts
 from xlatools.runtime.devices import REFERENCE
-from xlatools.runtime.engine import parse_options, to_stablehlo
+from xlatools.runtime.engine import parse_options
 from xlatools.text import counted, listed
 from xlatools.values.compare import Comparison, compare
-from xlatools.values.deferred import Array
+from xlatools.values.deferred import Array, np
 from xlatools.values.jsonable import array_json
 from xlatools.values.npy import require_array_path, write_arrays
 from xlatools.values.specs import ValueSpec, read_values
@@ -25,13 +28,16 @@ from xlatools.values.specs import ValueSpec, read_values
 
 @dataclass(frozen=True)
 class Check:
-    """The outputs against one other source: a device, "expected" or "recorded"."""
+    """One device's outputs against one other source: a device, "expected" or "recorded"."""
 
     against: str
     comparison: Comparison
+    replica: int | None = None
+    """Which of the run's `replicas`, if it has several."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"against": self.against, **self.comparison.to_json()}
+        replica = {} if self.replica is None else {"replica": self.replica}
+        return {"against": self.against, **replica, **self.comparison.to_json()}
 
 
 @dataclass(frozen=True)
@@ -40,10 +46,12 @@ class Run:
 
     device: str | None = None
     replicas: Sequence[Sequence[Array]] = field(default=((),))
+    """The outputs of each of `spread.holders`."""
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
     saved: str | None = None
     text: str | None = None
+    spread: Spread = field(default=Spread(Grid()))
 
     @property
     def outputs(self) -> Sequence[Array]:
@@ -58,8 +66,10 @@ class Run:
             return {"text": self.text}
         replicas = [[array_json(x, with_value=not self.saved) for x in r] for r in self.replicas]
         checks = [check.to_json() for check in self.checks]
+        counts = dict(zip(HEADER_KEYS, self.spread.grid, strict=True))
         return {
             "device": self.device,
+            **(counts if self.spread.devices > 1 else {}),
             "outputs": replicas[0],
             **({"replicas": replicas} if len(replicas) > 1 else {}),
             "comparison": min(checks, key=lambda check: check["ok"], default=None),
@@ -79,11 +89,8 @@ class Runner:
         self.options = options
         devices = [options.device, *filter(None, [options.against])]
         if engines is None:
-            engines = (
-                []
-                if options.emit
-                else open_engines(devices, parse_options(options.xla), options.placement)
-            )
+            xla = parse_options(options.xla)
+            engines = [] if options.emit else open_engines(devices, xla, options.placement)
         self.engines = list(engines)
         self.expected = [spec for value in options.expect for spec in read_values(value)]
 
@@ -91,65 +98,92 @@ class Runner:
         self, module: Module, given: Sequence[Given] = (), recorded: Sequence[Array] | None = None
     ) -> Run:
         """Run a valid module. `recorded` is a result to compare with, as a snapshot holds."""
-        options = self.options
+        options, declared = self.options, module
+        module = with_counts(module, options.replicas, options.partitions)
         if options.emit:
-            return Run(text=str(module) if options.emit == "hlo" else to_stablehlo(module))
+            from xlatools.formats.write import converted
+
+            return Run(text=str(converted(module, options.emit)))
         if options.output:
             require_array_path(options.output, len(module.signature.result.arrays()))
+        spread = spread_of(module)
+        if not options.cluster:
+            require_simulable(spread.devices)
         prepared = prepare(
             module, stubs=options.stubs, fill_elided=options.fill_elided, seed=options.seed
         )
         module, notes = prepared.module, list(prepared.notes)
-        arguments = bind(module, given, options.seed)
+        arguments = bind_each(module, given, options.seed)
         if arguments.generated:
             notes.append(f"generated {listed(arguments.generated)} from seed {options.seed}")
-        expected = self._expected(module) if options.expect else None
+        expected = self._expected(module, spread.copies) if options.expect else None
         engine, *others = self.engines
-        replicas = engine.run(module, [arguments.arrays], options.timeout)
+        replicas = engine.run(module, arguments.each, options.timeout)
         if options.output:
-            write_arrays(options.output, replicas[0])
-        sources: list[tuple[str, Sequence[Array]]] = [
-            (other.name, other.run(module, [arguments.arrays], options.timeout)[0])
-            for other in others
-        ]
-        sources += [
-            (name, x)
-            for name, x in (("expected", expected), ("recorded", recorded))
-            if x is not None
-        ]
+            write_arrays(options.output, _stacked(replicas))
+        sources: list[tuple[str, Sequence[Sequence[Array]]]] = []
+        for other in others:
+            outputs = other.run(module, arguments.each, options.timeout)
+            sources.append((other.name, outputs))
+        if expected is not None:
+            sources.append(("expected", expected))
+        if recorded is not None:
+            sources.append(("recorded", [recorded]))
         checks = tuple(
-            Check(name, self._compare(module, arguments.arrays, replicas[0], x))
-            for name, x in sources
-        )
-        if module.is_optimised and any(e.platform != REFERENCE for e in self.engines):
-            notes.append(
-                "the module is already optimised, so XLA recompiled it from its portable form"
+            Check(
+                name,
+                self._compare(module, spread, arguments.each[i], replicas[i], outputs),
+                i if len(replicas) > 1 else None,
             )
-        if options.xla and engine.platform == REFERENCE:
-            notes.append("--xla has no effect on the reference")
-        return Run(engine.name, replicas, checks, tuple(notes), options.output)
+            for name, each in sources
+            for i, outputs in enumerate(each)
+        )
+        notes += self._remarks(declared, spread)
+        return Run(engine.name, replicas, checks, tuple(notes), options.output, spread=spread)
 
     def run_arrays(self, module: Module, arrays: Sequence[Array]) -> Run:
         """Run a valid module on exactly these arrays."""
         return self.run(module, [Given(None, ValueSpec("the array", array)) for array in arrays])
 
-    def _expected(self, module: Module) -> list[Array]:
+    def _remarks(self, module: Module, spread: Spread) -> Iterator[str]:
+        options = self.options
+        compiling = [engine for engine in self.engines if engine.platform != REFERENCE]
+        on_reference = self.engines[0].platform == REFERENCE
+        if module.is_optimised and len(compiling) > (options.as_is and not on_reference):
+            yield "the module is already optimised, so XLA recompiled it from its portable form"
+        for flag, given in (("--xla", options.xla), ("--as-is", options.as_is)):
+            if given and on_reference:
+                yield f"{flag} has no effect on the reference"
+        if options.cluster and not compiling:
+            yield "the reference runs in this process alone, without the cluster"
+        elif options.cluster and spread.devices < options.cluster.processes:
+            yield f"the module has {spread.grid}, which leaves some processes idle"
+        counted_out = options.replicas or options.partitions
+        if not counted_out and module.attributes.keys().isdisjoint(HEADER_KEYS):
+            if spread.devices > 1:
+                yield f"the header gives no counts, but the module's body implies {spread.grid}"
+            elif "replica-id" in module.opcodes or any(collectives(module)):
+                yield "the header gives no counts, so one replica ran alone; --replicas adds more"
+
+    def _expected(self, module: Module, copies: int) -> list[list[Array]]:
         shapes = module.signature.result.arrays()
         if len(self.expected) != len(shapes):
             message = f"the result has {counted(len(shapes), 'array')}, but --expect gives {len(self.expected)}"
             raise InputError(
                 "expect.count", message, "repeat --expect for each one, or give a .npz file"
             )
-        return [
-            spec.array_for(shape, f"output {i}")
-            if spec.is_typed
-            else spec.shaped_like(shape).array(shape.dtype)
+        columns = [
+            arrays_for_each(spec, shape, copies, f"output {i}")
+            if spec.is_typed or copies > 1
+            else [spec.shaped_like(shape).array(shape.dtype)]
             for i, (spec, shape) in enumerate(zip(self.expected, shapes, strict=True))
         ]
+        return [[column[n] for column in columns] for n in range(copies)]
 
     def _compare(
         self,
         module: Module,
+        spread: Spread,
         arguments: Sequence[Array],
         got: Sequence[Array],
         expected: Sequence[Array],
@@ -163,13 +197,27 @@ class Runner:
             return comparison
         from xlatools.jobs.rounding import excuse_rounding
 
-        platforms = [engine.platform for engine in self.engines]
         return excuse_rounding(
             comparison,
             got,
             expected,
             module,
             arguments,
-            platforms=platforms,
+            platforms=[engine.platform for engine in self.engines],
             timeout=options.timeout,
+            # Showing the values on the way takes a changed module, on one device.
+            engine=None
+            if spread.devices > 1 or options.as_is or options.cluster
+            else self.engines[0],
         )
+
+
+def _stacked(replicas: Sequence[Sequence[Array]]) -> Sequence[Array]:
+    """Each output once. With several devices it has one more dimension, in front, for them."""
+    if len(replicas) == 1:
+        return replicas[0]
+    outputs = list(zip(*replicas, strict=True))
+    if any(x.shape != each[0].shape for each in outputs for x in each):
+        message = "the devices' outputs differ in their dynamic sizes, so no file can hold them"
+        raise InputError("usage", message, "use --json instead of --output")
+    return [np.stack(each) for each in outputs]

@@ -42,6 +42,11 @@ class Spread:
         return self.partitioner is not None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is an ordinary module for one device."""
+        return self.devices == 1 and not self.is_global
+
+    @property
     def holders(self) -> Grid:
         """Those that take arguments and give outputs of their own."""
         return Grid(self.replicas) if self.is_global else self.grid

@@ -60,10 +60,6 @@ def failures() -> dict[str, str]:
     return _failures
 
 
-def jax_version() -> str:
-    return str(jax.__version__)
-
-
 def find_device(name: DeviceName) -> Any:
     platform = name.platform or next((p for p in PLATFORMS if _devices[p]), "cpu")
     if name.number >= len(_devices[platform]):

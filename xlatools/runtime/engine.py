@@ -15,6 +15,7 @@ from xlatools.ir.printer import print_module
 from xlatools.passes.portable import Target, portable
 from xlatools.passes.signature import plain_arguments, trimmed_outputs, with_plain_signature
 from xlatools.passes.spread import Spread, for_each, require_simulable, spread_of
+from xlatools.passes.verbatim import logical_outputs, stored_arguments, verbatim
 from xlatools.runtime.devices import (
     REFERENCE,
     Device,
@@ -24,7 +25,7 @@ from xlatools.runtime.devices import (
 )
 from xlatools.runtime.early import worker_for
 from xlatools.runtime.program import Program
-from xlatools.runtime.worker import Worker, shared_worker
+from xlatools.runtime.worker import Worker
 from xlatools.text import counted, listed
 from xlatools.values.arrays import fits, shape_of
 from xlatools.values.deferred import Array
@@ -174,8 +175,6 @@ class XlaEngine:
         devices = self._assigned(spread)
         options, stand_in = dict(self.options), None
         if self.placement.as_is:
-            from xlatools.passes.verbatim import verbatim
-
             lowered, stand_in = verbatim(module, self.platform)
         else:
             lowered = self._lowered(module, spread, keep_metadata)
@@ -197,12 +196,13 @@ class XlaEngine:
 
     def inputs(self, module: Module, arguments: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """What `Executable.put` takes."""
-        plain = [plain_arguments(module, arrays) for arrays in arguments]
-        return for_each(spread_of(module), plain)
+        convert = stored_arguments if self.placement.as_is else plain_arguments
+        return for_each(spread_of(module), [convert(module, arrays) for arrays in arguments])
 
     def outputs(self, module: Module, fetched: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """The module's own outputs, given what `Executable.fetch` gave."""
-        return [_checked(trimmed_outputs(module, outputs), module) for outputs in fetched]
+        convert = logical_outputs if self.placement.as_is else trimmed_outputs
+        return [_checked(convert(module, outputs), module) for outputs in fetched]
 
     def run(
         self, module: Module, arguments: Sequence[Sequence[Array]], timeout: float | None = None
@@ -251,12 +251,3 @@ def parse_options(assignments: Sequence[str]) -> dict[str, object]:
             text = f"{options[name]},{text}"
         options[name] = {"true": True, "false": False}.get(text.lower(), text) if equals else True
     return options
-
-
-def to_stablehlo(module: Module) -> str:
-    """The portable form as StableHLO text."""
-    text = print_module(portable(module, Target(keep_metadata=True, keep_sharding=True)))
-    converted: str = shared_worker().call(
-        "xlatools.runtime.conversion:to_stablehlo", text, backend=False
-    )
-    return converted

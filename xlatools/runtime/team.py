@@ -73,10 +73,8 @@ class Team(Worker):
         self._exchange(requests, seconds + _LEAVE_SECONDS)
 
     def _recover(self, setback: Setback) -> XlatoolsError:
-        if self.cluster.coordinator is None:
-            error = self._blame_own(setback)
-        else:
-            error = self._blame_others(setback)
+        blame = self._blame_others if self.cluster.coordinator else self._blame_own
+        error = blame(setback)
         self._abandon()
         return error
 

@@ -1,0 +1,44 @@
+"""`devices list`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from xlatools.text import bytes_text
+
+from .._shared.options import Cluster, CpuDevices
+from .._shared.report import Report, printable, table
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def command(cluster: Cluster, cpu_devices: CpuDevices = None) -> Report:
+    """List the devices that XLA can use.
+
+    Example: xlatools devices --cpu-devices 4
+
+    An accelerator that is plugged in but cannot be used is explained, with what to install.
+    """
+    from xlatools.runtime.early import worker_for
+
+    settings = cluster.settings()
+    worker_for(settings["cluster"]).start()
+    from xlatools.jobs.devices import list_devices
+    from xlatools.jobs.options import RunOptions
+
+    options = RunOptions(cpu_devices=cpu_devices, **settings)
+    options.validate()
+    found = list_devices(options.placement)
+
+    def show(console: Console) -> None:
+        rows = (
+            [d.name, d.kind, d.process, bytes_text(d.memory) if d.memory else "-"]
+            for d in found.devices
+        )
+        console.print(table(["device", "kind", ">process", ">memory"], rows))
+        console.print(f"jax {found.jax}, jaxlib {found.jaxlib}")
+        for each in found.unusable:
+            console.print(printable(str(each)), style="yellow")
+
+    return Report(found.to_json, show)

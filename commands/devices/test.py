@@ -1,0 +1,70 @@
+"""`devices test`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlatools.text import counted
+
+from .._shared.options import Cluster, CpuDevices, Seed, Timeout
+from .._shared.report import Report, table
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Names = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[DEVICE]...", help="Such as cpu:0 cpu:2, or gpu for every GPU."),
+]
+Chosen = Annotated[
+    list[str] | None,
+    typer.Option("--device", metavar="DEVICE,...", help="The same as naming them. Repeatable."),
+]
+Scale = Annotated[float, typer.Option("--scale", metavar="X", help="Multiply the sum by this.")]
+
+
+def command(
+    cluster: Cluster,
+    names: Names = None,
+    device: Chosen = None,
+    scale: Scale = 1.0,
+    cpu_devices: CpuDevices = None,
+    seed: Seed = 0,
+    timeout: Timeout = None,
+) -> Report:
+    """Prove transfers, and a sum across devices.
+
+    Example: xlatools devices test --cpu-devices 4 --scale 0.25
+
+    An array goes to each device and back. Then the devices of each platform add up their arrays,
+    and each must hold the scaled sum. Exits 1 if one is wrong, and 3 if the engine fails.
+    """
+    from xlatools.runtime.early import worker_for
+
+    settings = cluster.settings()
+    worker_for(settings["cluster"]).start()
+    from xlatools.jobs.devices import try_devices
+    from xlatools.jobs.options import RunOptions
+
+    options = RunOptions(cpu_devices=cpu_devices, seed=seed, timeout=timeout, **settings)
+    options.validate()
+    chosen = [name for text in (*(names or ()), *(device or ())) for name in text.split(",")]
+    trials = try_devices(chosen, options.placement, scale=scale, seed=seed, timeout=timeout)
+    passed = sum(trial.ok for trial in trials)
+
+    def show(console: Console) -> None:
+        rows = (
+            [t.device.name, t.device.process, t.transfer_fault or "ok", t.sum_fault or "ok"]
+            for t in trials
+        )
+        console.print(table(["device", ">process", "transfer", "cross-replica sum"], rows))
+        style = "green" if passed == len(trials) else "bold red"
+        console.print(f"{passed} of {counted(len(trials), 'device')} passed", style=style)
+
+    return Report(
+        lambda: {"devices": [trial.to_json() for trial in trials], "scale": scale},
+        show,
+        int(passed < len(trials)),
+    )

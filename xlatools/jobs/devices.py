@@ -1,0 +1,146 @@
+"""Listing the devices, and proving that arrays reach them and that they can add up together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from math import isfinite
+from typing import Any
+
+from xlatools import limits
+from xlatools.diagnostics import InputError
+from xlatools.programs.collectives import cross_replica_sum
+from xlatools.runtime.devices import REFERENCE, Device, DeviceName, Placement
+from xlatools.runtime.engine import XlaEngine
+from xlatools.runtime.hardware import Unusable, unusable
+from xlatools.shapes import DType, Shape
+from xlatools.values.compare import compare
+from xlatools.values.deferred import Array, np
+
+_BACKEND = "xlatools.runtime.backend"
+_ELEMENTS = 1024
+_SCALES = 1e-30, 1e30
+"""Between these, every scaled sum is a normal f32."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    devices: Sequence[Device]
+    unusable: Sequence[Unusable]
+    jax: str
+
+    @property
+    def jaxlib(self) -> str:
+        return self.devices[0].jaxlib
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "devices": [device.to_json() for device in self.devices],
+            "unusable": [vars(each) for each in self.unusable],
+            "jax": self.jax,
+            "jaxlib": self.jaxlib,
+        }
+
+
+def list_devices(placement: Placement) -> Inventory:
+    engine = XlaEngine(placement=placement)
+    devices = engine.inventory()
+    cpus = sum(device.platform == "cpu" for device in devices)
+    if cpus == 1:  # virtual devices have no memory of their own
+        devices[-1] = replace(devices[-1], memory=limits.memory_bytes())
+    working = {device.platform for device in devices}
+    return Inventory(
+        devices, unusable(working, engine.call(f"{_BACKEND}:failures")), version("jax")
+    )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one device did. Each fault is a sentence, or None."""
+
+    device: Device
+    transfer_fault: str | None
+    sum_fault: str | None
+
+    @property
+    def ok(self) -> bool:
+        return not (self.transfer_fault or self.sum_fault)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.device.to_json(),
+            "ok": self.ok,
+            "transfer": not self.transfer_fault,
+            "sum": not self.sum_fault,
+            "faults": list(filter(None, [self.transfer_fault, self.sum_fault])),
+        }
+
+
+def try_devices(
+    names: Sequence[str],
+    placement: Placement,
+    *,
+    scale: float = 1,
+    seed: int = 0,
+    timeout: float | None = None,
+) -> list[Trial]:
+    """Try the named devices, or all. A platform's name stands for all of its devices.
+
+    The sum goes over those of one platform, since only they can run together.
+    """
+    if not isfinite(scale) or not _SCALES[0] <= abs(scale) <= _SCALES[1]:
+        hint = f"use a magnitude from {_SCALES[0]:g} to {_SCALES[1]:g}"
+        raise InputError("usage", f"--scale cannot be {scale:g}", hint)
+    if REFERENCE in names:
+        raise InputError("usage", "the reference has no devices to test", "name cpu, gpu or tpu")
+    engine = XlaEngine(placement=placement)
+    engine.cpu_only = {DeviceName.parse(name).platform for name in names} == {"cpu"}
+    present = engine.inventory()
+    chosen: list[Device] = [] if names else present
+    for name in names:
+        (first,) = engine.on([name]).devices()
+        chosen += [first] if ":" in name else [d for d in present if d.platform == first.platform]
+    trials = []
+    for platform in dict.fromkeys(device.platform for device in chosen):
+        group = [device for device in chosen if device.platform == platform]
+        together = engine.on([device.name for device in group])
+        transfers = _transfer_faults(together, group, seed, timeout)
+        trials += map(
+            Trial, group, transfers, _sum_faults(together, len(group), scale, seed, timeout)
+        )
+    return trials
+
+
+def _transfer_faults(
+    engine: XlaEngine, devices: Sequence[Device], seed: int, timeout: float | None
+) -> list[str | None]:
+    sent = np.random.default_rng(seed).random(_ELEMENTS, np.float32)
+    names = [DeviceName.parse(device.name) for device in devices]
+    trips = engine.call(f"{_BACKEND}:round_trips", names, sent, timeout=timeout)
+    faults: list[str | None] = []
+    for device, (home, back) in zip(devices, trips, strict=True):
+        if home != device.name:
+            faults.append(f"an array that was sent to it was on {home}")
+        else:
+            faults.append(None if np.array_equal(sent, back) else "an array came back changed")
+    return faults
+
+
+def _sum_faults(
+    engine: XlaEngine, count: int, scale: float, seed: int, timeout: float | None
+) -> list[str | None]:
+    """One array is the same everywhere, so its sum counts the devices. Another tells them apart."""
+    # Small whole numbers add up exactly in any order.
+    common, *own = np.random.default_rng(seed).integers(1, 256, (count + 1, _ELEMENTS)).astype("f4")
+    module = cross_replica_sum([Shape(DType.F32, (_ELEMENTS,))] * 2, count, scale)
+    expected: list[Array] = [x * np.float32(scale) for x in (common * count, np.sum(own, axis=0))]
+    faults: list[str | None] = []
+    for outputs in engine.run(module, [[common, mine] for mine in own], timeout):
+        counts, tells_apart = (x.status == "match" for x in compare(outputs, expected).outputs)
+        if not counts:
+            found = float(np.median(outputs[0] / common)) / scale
+            faults.append(f"its sum counted {found:g} devices, not {count}")
+        else:
+            faults.append(None if tells_apart else "its sum did not take each device's own array")
+    return faults
