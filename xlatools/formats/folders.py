@@ -11,7 +11,7 @@ from xlatools.text import listed
 # keeps the large constants that text leaves out.
 _STAGES = (
     r"execution_\d+\.hlo_unoptimized_snapshot\.(?:pb|txt)",
-    r"snapshot\.\d+\.pb",
+    r"snapshot\.-?\d+\.pb",
     r"before_optimizations\.hlo\.pb",
     r"before_optimizations\.txt",
     r"(?:[\w.]+_)?after_optimizations\.hlo\.pb",

@@ -7,21 +7,27 @@ import html
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from xlatools.diagnostics import Source
 from xlatools.ir.reader import INSTRUCTION_LINE
 
+Edit = tuple[int, int, str]
+"""The start and the end of some text, and what replaces it."""
+
 _COLOURS = r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|\N{SYMBOL FOR ESCAPE})\[[0-9;]*[mK]"
 _INVISIBLE = "[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]"
 _ODD_SPACES = "[\N{NO-BREAK SPACE}\N{EN SPACE}-\N{HAIR SPACE}\N{NARROW NO-BREAK SPACE}]"
-_ESCAPED_START = re.compile(r"\b(?:HloModule |ENTRY |module [@{a]|func\.func )")
-_ESCAPED_BREAK = re.compile(r"\{ ?(?:\\+r)?\\+n")
+_MODULE_START = re.compile(r"\b(?:HloModule |ENTRY |module [@{a]|func\.func )")
+_ESCAPED_LINE = re.compile(
+    r"(?m)^(?=[^\n]*?(?:HloModule |\{ ?(?:\\+r)?\\+n))([^\n]*?)\\n(?=[^\n]*?(?:\\n|['\"]\r?$))"
+)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _MLIR_LINE = re.compile(
     r'%[\w#:]+ = "?(?:stablehlo|mhlo|chlo|func|sdy)\.|\bfunc\.func\b|\breturn %'
 )
+_MLIR_OPERATION = re.compile(r"stablehlo\.|mhlo\.custom_call|loc\(")
 _FILECHECK = re.compile(r"(?://|;|#)\s*(?:RUN|CHECK[\w-]*|[A-Z][A-Z0-9_-]+)(?:\{\w+\})?:")
 
 
@@ -35,7 +41,7 @@ def cleaned(name: str, given: str) -> Source:
     if "-&gt;" in source.text or "=&quot;" in source.text:
         source = _replaced(source, r"&(?:gt|lt|quot|amp|nbsp|#\d{1,3});", _entity)
     for _ in range(3):  # a repr may have been logged as JSON, and so on
-        source = _unescaped(source)
+        source = _edited(source, _unescaping(source.text))
     if prefix := _line_prefix(source.text):
         source = _replaced(source, f"(?m)^{prefix}", "")
     return source
@@ -53,47 +59,58 @@ def _entity(found: re.Match[str]) -> str:
 
 
 def _replaced(source: Source, pattern: str, new: str | Callable[[re.Match[str]], str]) -> Source:
-    starts, shifts = [0], [0]
+    matches = re.finditer(pattern, source.text)
+    return _edited(source, ((*m.span(), new if isinstance(new, str) else new(m)) for m in matches))
 
-    def replace(found: re.Match[str]) -> str:
-        text = new if isinstance(new, str) else new(found)
-        shifts.append(shifts[-1] + len(found[0]) - len(text))
-        starts.append(found.end() - shifts[-1])
-        return text
 
-    text = re.sub(pattern, replace, source.text)
-    if len(starts) == 1:
+def _edited(source: Source, edits: Iterable[Edit]) -> Source:
+    parts, starts, shifts, done = [], [0], [0], 0
+    for start, end, new in edits:
+        parts += [source.text[done:start], new]
+        shifts.append(shifts[-1] + end - start - len(new))
+        starts.append(end - shifts[-1])
+        done = end
+    if not parts:
         return source
-    earlier = source.to_given
-    return Source(
-        source.name,
-        text,
-        source.given,
-        lambda at: earlier(at + shifts[bisect_right(starts, at) - 1]),
-    )
+    text, earlier = "".join(parts) + source.text[done:], source.to_given
+
+    def to_given(at: int) -> int:
+        return earlier(at + shifts[bisect_right(starts, at) - 1])
+
+    return Source(source.name, text, source.given, to_given)
 
 
-def _unescaped(source: Source) -> Source:
-    """If the module is inside a string literal, as `repr` and JSON write it, that string's text."""
-    text = source.text
-    start = _ESCAPED_START.search(text)
-    if start is None:
-        return source
-    line_start, line_end = text.rfind("\n", 0, start.start()) + 1, text.find("\n", start.start())
-    line = text[line_start : len(text) if line_end < 0 else line_end].rstrip()
-    if not (_ESCAPED_BREAK.search(line) or re.search(r"\\n['\"]$", line)):
-        return source
-    quotes = re.findall(r"(?<!\\)['\"]", text[line_start : start.start()])
-    quote = quotes[-1] if quotes else "(?!)"
-    # A pretty-printer splits a long string into one literal for each line.
-    pattern = rf"\\(x[0-9a-fA-F]{{2}}|u[0-9a-fA-F]{{4}}|.)|(['\"][ \t\r]*\n\s*b?['\"])|{quote}"
-    return _replaced(source, pattern, _unescape)
+def _unescaping(text: str) -> Iterator[Edit]:
+    """Edits that free each module that is inside a string literal, as `repr` and JSON write it."""
+    done = 0
+    for line in _ESCAPED_LINE.finditer(text) if "\\n" in text else ():
+        if (
+            line.start() < done
+            or INSTRUCTION_LINE.search(line[1])
+            or _MLIR_OPERATION.search(line[1])
+        ):
+            continue  # a string in an attribute of a plain module
+        first = _MODULE_START.search(line[1])
+        opening = re.search(
+            r"(?s).*?(['\"])(?:b?['\"])?[^'\"]*$", line[1][: first.start() if first else None]
+        )
+        quote, done = (
+            (opening[1], line.start() + opening.end(1)) if opening else ("(?!)", line.start())
+        )
+        yield line.start(), done, ""
+        # A pretty-printer splits a long string into one literal for each line.
+        escapes = (
+            rf"\\(x[0-9a-fA-F]{{2}}|u[0-9a-fA-F]{{4}}|.)|(['\"][ \t\r]*\n\s*b?['\"])|{quote}.*|$"
+        )
+        for found in re.compile(escapes, re.MULTILINE).finditer(text, done):
+            done = found.end()
+            yield found.start(), done, _unescape(found[1]) if found[1] else ""
+            if not (found[1] or found[2]):
+                break
 
 
-def _unescape(found: re.Match[str]) -> str:
-    if found[1] is None:
-        return "" if found[2] else "\n"
-    return chr(int(found[1][1:], 16)) if len(found[1]) > 1 else _ESCAPES.get(found[1], found[1])
+def _unescape(escape: str) -> str:
+    return chr(int(escape[1:], 16)) if len(escape) > 1 else _ESCAPES.get(escape, escape)
 
 
 def _line_prefix(text: str) -> str | None:

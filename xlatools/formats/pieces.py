@@ -12,17 +12,20 @@ from xlatools.text import listed
 
 _BREAK = re.compile(r"\n[ \t]*+(?:```|~~~|// -----)[^\n]*")
 _HEADER = re.compile(
-    r"HloModule[ \t]++%?([^\s,]++)(?=\s*+,\s*+[\w-]+\s*=|[ \t\r]*+(?:\n|/[/*])|\s++(?:ENTRY\b|\S++\s*+[({]))"
+    r"HloModule[ \t]++%?([^\s,]++)"
+    r"(?=\s*+,\s*+[\w-]+\s*=|[ \t\r]*+(?:\n|/[/*])|\s++(?:ENTRY\b|\S++\s*+[({]))"
 )
 _COMPUTATION = re.compile(
     rf"(?m)^[ \t]*+(?:FileNames\b|(?:ENTRY\s++)?%?{NAME.pattern}+[ \t]*+(?:\([^\n]*->[^\n]*)?\{{[ \t\r]*+$"
     rf"|ENTRY\s++%?{NAME.pattern}+\s*+[({{]|%?{NAME.pattern}+\s*+\{{\s*+(?:ROOT\s++)?%?{NAME.pattern}+\s++=)"
 )
 _MLIR_MODULE = re.compile(
-    r'(?m)^([ \t]*+)(?:module(?: @([\w.$-]+|"[^"\n]*"))?(?: attributes)? *\{|"builtin\.module"\()'
+    r'(?m)^([ \t]*+)(?:module(?: @([\w.$-]+|"[^"\n]*"))?(?: attributes)? *\{'
+    r'|"builtin\.module"\()'
 )
 _MLIR_START = re.compile(
-    r'(?m)^[ \t]*+(?:[#!][\w.]+ = |func(?:\.func)? (?:\w+ )?@|"func\.func"\(|sdy\.mesh |module\b[^\n]*\{|"builtin\.module")'
+    r'(?m)^[ \t]*+(?:[#!][\w.]+ = |func(?:\.func)? (?:\w+ )?@|"func\.func"\('
+    r'|sdy\.mesh |module\b[^\n]*\{|"builtin\.module")'
 )
 _MLIR_FUNCTION = re.compile(r'(?m)^[^/\n]*?(?:\bfunc(?:\.func)? (?:\w+ )?@|"func\.func"\()')
 _MLIR_END = re.compile(r"(?m)^[ \t]*+(?:\}|#[\w.]+ = |#-\}|(?:module|func)[^\n]*\})[^\n]*")
@@ -126,6 +129,14 @@ def _mlir_end(text: str, start: int, end: int) -> int:
     return end if re.search(r"(?m)^\s*(?:%\S+ =|func|return|\S*\})", text[last:end]) else last
 
 
+def _operands_after(line: re.Match[str]) -> list[str]:
+    if line[0].endswith(("constant(", "parameter(")):
+        return []
+    rest = line.string[line.end() : line.end() + 2000].partition("\n")[0]
+    inside = re.sub(r"\w+\[[^\]]*\](?:\{[^}]*\})?", "", rest).partition(")")[0]
+    return re.findall(rf"({NAME.pattern})\s*(?:,|$)", inside)
+
+
 def _no_module(source: Source) -> InputError:
     text, name = source.text, source.name
     if _OUT_OF_MEMORY.search(text):
@@ -135,19 +146,7 @@ def _no_module(source: Source) -> InputError:
         )
     if lines := list(INSTRUCTION_LINE.finditer(text, 0, 1 << 20)):
         defined = {line[1] for line in lines}
-        inside = (
-            text[line.end() : line.end() + 2000].partition("\n")[0]
-            for line in lines
-            if not line[0].endswith(("constant(", "parameter("))
-        )
-        used = (
-            operand
-            for rest in inside
-            for operand in re.findall(
-                rf"({NAME.pattern})\s*(?:,|$)",
-                re.sub(r"\w+\[[^\]]*\](?:\{[^}]*\})?", "", rest).partition(")")[0],
-            )
-        )
+        used = (operand for line in lines for operand in _operands_after(line))
         missing = [operand for operand in dict.fromkeys(used) if operand not in defined]
         why = f"it never defines {listed(missing)}" if missing else "it has no computation"
         hint = "paste the whole dump, or define each operand and put ENTRY main { ... } around it"

@@ -21,7 +21,8 @@ _LOST = (
     r'(?:dense_resource<__elided__>|opaque<"(?:elided_large_const|_)", "0xDEADBEEF">|dense<\.\.\.>)'
 )
 _ELIDED = re.compile(
-    rf'"?(?:stablehlo|mhlo)\.constant"?(?: {_LOST}|\(\) <?\{{value = {_LOST} : {_TENSOR}\}}>? : \(\) ->|) ?:? ({_TENSOR})'
+    rf'"?(?:stablehlo|mhlo)\.constant"?'
+    rf"(?: {_LOST}|\(\) <?\{{value = {_LOST} : {_TENSOR}\}}>? : \(\) ->|) ?:? ({_TENSOR})"
 )
 _PLACEHOLDER = "xlatools.elided."
 _NOW_ARRAYS = (
@@ -30,6 +31,7 @@ _NOW_ARRAYS = (
     "|start_indices|strides|window_dilations|window_dimensions|window_strides"
 )
 _OLD_ARRAY = re.compile(rf"\b({_NOW_ARRAYS}) = dense<\[?([-\d, ]*)\]?> : tensor<(\d{{1,2}})xi64>")
+_MHLO = re.compile(r'(?<![\w.])mhlo(?=\.\w+(?:"\(|[ <](?!=))|<)')
 
 
 def read_bytecode(data: bytes, name: str, entry: str | None) -> Module:
@@ -112,11 +114,7 @@ def _upgraded(code: str) -> str:
         numbers *= int(found[3]) if len(numbers) == 1 else 1
         return f"{found[1]} = array<i64{': ' * bool(numbers)}{', '.join(numbers)}>"
 
-    return re.sub(
-        r'(?:(?<=[#!])|(?<== ))mhlo(?=[.<])|(?<=")mhlo(?=\.\w+"\()|mhlo(?=\.return)',
-        "stablehlo",
-        _OLD_ARRAY.sub(as_array, code),
-    )
+    return _MHLO.sub("stablehlo", _OLD_ARRAY.sub(as_array, code))
 
 
 def _span_of(why: str, source: Source, start: int, end: int) -> Span | None:

@@ -24,7 +24,7 @@ def without_mixed_precision(module: Module, optimised: bool) -> Module:
     """`optimised` says whether the module was, before other passes removed the signs of it."""
     mixes = optimised or any(i.shape.layout.tiles for i in module.instructions())
     opcodes = module.opcodes.difference(_FREE_TO_MIX) if mixes else ["dot", "convolution"]
-    types = _floats(i.shape for i in module.instructions() if i.shape.is_array)
+    types = _floats({id(i.shape): i.shape for i in module.instructions()}.values())
     return rewrite(module, _lower, opcodes) if len(types) > 1 else module
 
 

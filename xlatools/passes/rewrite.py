@@ -39,9 +39,9 @@ def _rewritten(
         if new is None:
             b.add(old)
             continue
-        if len(built) > count and next(reversed(built)) == new.name:
+        if len(built) > count and next(reversed(built)) == new.name and new.opcode != "custom-call":
             built.popitem()
-        elif new.name != old.name:
+        elif new.name != old.name:  # it has other users, or a layout that a library relies on
             new = Instruction(old.name, new.shape, "copy", (new.name,))
         kept = {
             key: old.attributes[key] for key in ("metadata", "sharding") if key in old.attributes

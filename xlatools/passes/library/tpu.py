@@ -77,7 +77,15 @@ def invert_blocks(b: Builder, call: Call) -> list[Node]:
     blocks = _joined(b, call.operands)
     eye = b.convert(_on_diagonal(b, blocks), blocks.shape.dtype)
     return _parts(
-        b, b.op("triangular-solve", blocks, eye, left_side=True, lower="Lower" in call.target)
+        b,
+        b.op(
+            "triangular-solve",
+            blocks,
+            eye,
+            left_side=True,
+            lower="Lower" in call.target,
+            transpose_a="NO_TRANSPOSE",
+        ),
     )
 
 
@@ -102,7 +110,15 @@ def compact_wy(b: Builder, call: Call) -> list[Node]:
     """The T of a blocked Householder product: T = D + T U, for an operand with diagonal D and U above it."""
     (m,) = call.operands
     diagonal = b.apply("select", _on_diagonal(b, m), m, 0)
-    return [b.op("triangular-solve", b.op("negate", m), diagonal, unit_diagonal=True)]
+    return [
+        b.op(
+            "triangular-solve",
+            b.op("negate", m),
+            diagonal,
+            unit_diagonal=True,
+            transpose_a="NO_TRANSPOSE",
+        )
+    ]
 
 
 @library("EighTpu")

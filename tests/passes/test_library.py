@@ -1,0 +1,322 @@
+"""What each library call means, against NumPy, SciPy and JAX."""
+
+import json
+
+import numpy as np
+import pytest
+import scipy.linalg
+from support import DEVICES, run_text
+
+import xlatools
+from xlatools.values.arrays import shape_of
+
+rng = np.random.default_rng(1)
+pytestmark = pytest.mark.parametrize("device", DEVICES)
+
+
+def normal(*dims):
+    return rng.standard_normal(dims).astype(np.float32)
+
+
+def complex_normal(*dims):
+    return normal(*dims) + 1j * normal(*dims)
+
+
+def calling(target, result, arrays, more=""):
+    parameters = "".join(f" p{i} = {shape_of(x)} parameter({i})\n" for i, x in enumerate(arrays))
+    operands = ", ".join(f"p{i}" for i in range(len(arrays)))
+    return f'ENTRY e {{\n{parameters} c = {result} custom-call({operands}), custom_call_target="{target}"{more and ", " + more}\n}}'
+
+
+def call(device, target, result, *arrays, more=""):
+    return run_text(calling(target, result, arrays, more), *arrays, device=device)
+
+
+def close(got, expected):
+    np.testing.assert_allclose(got, expected, rtol=2e-4, atol=2e-4)
+
+
+def gemm(batched=False, **settings):
+    numbers = {
+        "lhs_contracting_dimensions": [str(1 + batched)],
+        "rhs_contracting_dimensions": [str(0 + batched)],
+    }
+    numbers |= dict.fromkeys(["lhs_batch_dimensions", "rhs_batch_dimensions"], ["0"] * batched)
+    config = {"alpha_real": 1, "dot_dimension_numbers": numbers, **settings}
+    return "backend_config=" + json.dumps({"gemm_backend_config": config})
+
+
+def gelu(x):
+    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
+def test_gemm_batched_and_complex_with_alpha_and_beta(device):
+    a, b, c = complex_normal(2, 3, 4), complex_normal(2, 4, 5), complex_normal(2, 3, 5)
+    more = gemm(True, alpha_real=2, alpha_imag=-1, beta=0.5)
+    got, _ = call(device, "__cublas$gemm", "(c64[2,3,5]{1,2,0}, s8[9]{0})", a, b, c, more=more)
+    close(got, (2 - 1j) * (a @ b) + 0.5 * c)
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "function"),
+    [
+        ("BIAS", lambda x: x),
+        ("BIAS_RELU", lambda x: np.maximum(x, 0)),
+        ("BIAS_GELU", gelu),
+        ("BIAS_SILU", lambda x: x / (1 + np.exp(-x))),
+    ],
+)
+def test_matmul_epilogues(device, epilogue, function):
+    a, b, c, bias = normal(3, 4), normal(4, 3), normal(3, 3), normal(3)
+    more = gemm(beta=1, epilogue=epilogue)
+    close(
+        call(device, "__cublas$lt$matmul", "f32[3,3]{1,0}", a, b, c, bias, more=more)[0],
+        function(a @ b + c + bias),
+    )
+    close(
+        call(device, "__cublas$lt$matmul", "f32[3,3]{0,1}", a, b, c, bias, more=more)[0],
+        function(a @ b + c + bias[:, None]),
+    )
+
+
+def test_matmul_gives_its_value_before_the_activation_too(device):
+    a, b = normal(3, 4), normal(4, 5)
+    got, before, _ = call(
+        device,
+        "__cublas$lt$matmul",
+        "(f32[3,5], f32[3,5], s8[4])",
+        a,
+        b,
+        more=gemm(epilogue="GELU_AUX"),
+    )
+    close([got, before], [gelu(a @ b), a @ b])
+
+
+@pytest.mark.parametrize(
+    ("result", "more"),
+    [
+        ("f32[3,3]", gemm(epilogue="DRELU")),
+        ("f32[3,3]", gemm(beta=1)),
+        ("f32[3,4]", gemm()),
+        ("(f32[3,3], f32[])", gemm()),
+        ("f32[3,3]", "backend_config={}"),
+        ("f32[3,3]", 'backend_config="<binary>"'),
+    ],
+)
+def test_variants_that_are_not_understood_are_refused(device, result, more):
+    with pytest.raises(xlatools.EngineError, match="cannot give __cublas"):
+        call(device, "__cublas$lt$matmul", result, normal(3, 3), normal(3, 3), more=more)
+
+
+def test_triangular_solve(device):
+    a, b = complex_normal(4, 4) + 4 * np.eye(4, dtype="f4"), complex_normal(2, 4)
+    more = 'backend_config={"left_side":false,"lower":true,"transpose_a":"ADJOINT"}'
+    x, _ = call(device, "__cublas$triangularSolve", "(c64[2,4]{0,1}, s8[0]{0})", a, b, more=more)
+    close(x @ np.tril(a).conj().T, b)
+
+
+def correlate(x, w, stride, pad, dilate, groups):
+    """One spatial dimension, element by element: x is (b, 0, f) and w is (o, 0, i)."""
+    x, reach = np.pad(x, [(0, 0), pad, (0, 0)]), (w.shape[1] - 1) * dilate + 1
+    y = np.zeros((len(x), (x.shape[1] - reach) // stride + 1, len(w)))
+    for n, at, o in np.ndindex(y.shape):
+        first = o // (len(w) // groups) * w.shape[2]
+        y[n, at, o] = (
+            x[n, at * stride : at * stride + reach : dilate, first : first + w.shape[2]] * w[o]
+        ).sum()
+    return y
+
+
+@pytest.mark.parametrize(
+    ("stride", "pad", "dilate", "groups", "flip"),
+    [(1, (0, 0), 1, 1, 0), (3, (1, 1), 1, 2, 0), (2, (2, 1), 2, 2, 1)],
+)
+def test_convolutions_forward_and_backward(device, stride, pad, dilate, groups, flip):
+    x, w = normal(2, 9, 4), normal(6, 3, 4 // groups)
+
+    def forward(x, w):
+        return correlate(x, w[:, ::-1] if flip else w, stride, pad, dilate, groups)
+
+    def gradient(function, like):  # the function is linear
+        return np.reshape(
+            [(function(e.reshape(like.shape)) * dy).sum() for e in np.eye(like.size)], like.shape
+        )
+
+    dy = normal(*forward(x, w).shape)
+    window = f"size=3 stride={stride} pad={pad[0]}_{pad[1]} rhs_dilate={dilate} rhs_reversal={flip}"
+    more = f"window={{{window}}}, dim_labels=b0f_o0i->b0f, feature_group_count={groups}"
+    for target, operands, expected in (
+        ("Forward", (x, w), forward(x, w)),
+        ("BackwardInput", (dy, w), gradient(lambda x: forward(x, w), x)),
+        ("BackwardFilter", (x, dy), gradient(lambda w: forward(x, w), w)),
+    ):
+        result = f"(f32{list(expected.shape)}, u8[0])"
+        close(call(device, f"__cudnn$conv{target}", result, *operands, more=more)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "function"),
+    [
+        ("kNone", lambda x: x),
+        ("kRelu", lambda x: np.maximum(x, 0)),
+        ("kRelu6", lambda x: np.clip(x, 0, 6)),
+        ("kElu", lambda x: np.where(x > 0, x, np.expm1(x))),
+        ("kLeakyRelu", lambda x: np.where(x > 0, x, x / 4)),
+    ],
+)
+def test_convolution_with_bias_side_input_and_activation(device, mode, function):
+    x, w, bias, side = normal(2, 7, 4), normal(5, 3, 4), normal(5), normal(2, 5, 5)
+    config = {
+        "activation_mode": mode,
+        "conv_result_scale": 2,
+        "side_input_scale": 3,
+        "leakyrelu_alpha": 0.25,
+    }
+    more = "window={size=3}, dim_labels=b0f_o0i->b0f, backend_config=" + json.dumps(
+        {"cudnn_conv_backend_config": config}
+    )
+    got, _ = call(
+        device,
+        "__cudnn$convBiasActivationForward",
+        "(f32[2,5,5], u8[0])",
+        x,
+        w,
+        bias,
+        side,
+        more=more,
+    )
+    close(got, function(2 * correlate(x, w, 1, (0, 0), 1, 1) + 3 * side + bias))
+
+
+@pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "f8e4m3fn"])
+def test_top_k_in_every_float_type(device, dtype):
+    text = f"""ENTRY e {{
+      x = {dtype}[1,6] constant({{{{3, 12, -1, 3, 9, 0.5}}}})
+      c = ({dtype}[1,4], s32[1,4]) custom-call(x), custom_call_target="TopK"
+    }}"""
+    values, indices = run_text(text, device=device)
+    assert (values.astype(float).tolist(), indices.tolist()) == ([[12, 9, 3, 3]], [[1, 4, 0, 3]])
+
+
+@pytest.mark.parametrize("target", ["__cub$DeviceRadixSort", "xla.gpu.ext.cub_sort_pairs"])
+def test_radix_sort_is_stable(device, target):
+    keys, values = rng.integers(0, 4, (2, 9), np.uint32), normal(2, 9)
+    more = 'backend_config={"descending":true}'
+    _, got, _ = call(device, target, "(u32[2,9], f32[2,9], u8[99])", keys, values, more=more)
+    np.testing.assert_array_equal(
+        got, np.take_along_axis(values, np.argsort(~keys, kind="stable"), 1)
+    )
+
+
+def test_cusolver(device):
+    a = normal(2, 4, 4)
+    positive = a @ a.transpose(0, 2, 1) + np.eye(4, dtype="f4")
+    factor, info = call(
+        device,
+        "cusolver_potrf_ffi",
+        "(f32[2,4,4], s32[2])",
+        positive,
+        more="backend_config={lower = false}",
+    )
+    close(np.triu(factor), np.linalg.cholesky(positive).transpose(0, 2, 1))
+    assert not info.any()
+    lu, pivots, _ = call(device, "cusolver_getrf_ffi", "(f32[4,4], s32[4], s32[])", a[0])
+    close(lu, scipy.linalg.lu_factor(a[0])[0])
+    (rows,) = call(device, "cu_lu_pivots_to_permutation", "s32[4]", pivots - 1)
+    close((np.tril(lu, -1) + np.eye(4)) @ np.triu(lu), a[0][rows])
+    packed, tau = call(device, "cusolver_geqrf_ffi", "(f32[2,4,4], f32[2,4])", a)
+    close(call(device, "cusolver_orgqr_ffi", "f32[2,4,4]", packed, tau)[0] @ np.triu(packed), a)
+    more = "backend_config={algorithm = 0 : ui8, lower = true}"
+    vectors, values, _ = call(
+        device, "cusolver_syevd_ffi", "(f32[4,4], f32[4], s32[])", positive[0], more=more
+    )
+    close(vectors * values @ vectors.T, positive[0])
+
+
+@pytest.mark.parametrize("variant", ["gesvd", "gesvdj"])
+def test_cusolver_singular_values(device, variant):
+    a, more = complex_normal(5, 3), "backend_config={compute_uv = true, full_matrices = false}"
+    _, s, u, v, _ = call(
+        device,
+        f"cusolver_{variant}_ffi",
+        "(c64[5,3], f32[3], c64[5,3], c64[3,3], s32[])",
+        a,
+        more=more,
+    )
+    close(u * s @ (v if variant == "gesvd" else v.conj().T), a)
+
+
+def test_tpu_factorisations(device):
+    a = normal(4, 4) + 4 * np.eye(4, dtype="f4")
+    close(call(device, "Cholesky", "f32[4,4]", a @ a.T)[0], np.linalg.cholesky(a @ a.T))
+    close(
+        call(device, "InvertDiagBlocksLowerTriangular", "f32[1,4,4]", a[None])[0][0],
+        np.linalg.inv(np.tril(a)),
+    )
+    real, imaginary = call(
+        device, "InvertDiagBlocksUpperTriangular", "(f32[4,4], f32[4,4])", a, a.T.copy()
+    )
+    close(real + 1j * imaginary, np.linalg.inv(np.triu(a + 1j * a.T)))
+    tall = normal(5, 3)
+    lu, pivots, rows = call(device, "LuRealDecompositionBlock", "(f32[5,3], s32[3], s32[5])", tall)
+    close((np.tril(lu, -1) + np.eye(5, 3)) @ np.triu(lu[:3]), tall[rows])
+    assert pivots[0] == np.abs(tall[:, 0]).argmax()
+
+
+def test_tpu_householder_product(device):
+    a = normal(5, 3)
+    packed, tau = call(device, "QrDecompositionBlock", "(f32[5,3], f32[3])", a)
+    v = np.tril(packed, -1) + np.eye(5, 3, dtype="f4")
+    (t,) = call(
+        device, "CompactWyHelper", "f32[3,3]", (np.triu(v.T @ v, 1) + np.eye(3, dtype="f4")) * -tau
+    )
+    close((np.eye(5) + v @ t @ v.T) @ np.triu(packed), a)
+
+
+def test_tpu_eigenvectors_leave_the_padding_last(device):
+    a = normal(3, 3)
+    a = np.pad(a @ a.T, (0, 1))
+    quarters = [a[i : i + 2, j : j + 2].copy() for i in (0, 2) for j in (0, 2)]
+    low, high, *v = call(device, "EighTpu", f"(f32[2], f32[2]{', f32[2,2]' * 4})", *quarters)
+    values, rows = np.concatenate([low, high])[:3], np.block([v[:2], v[2:]])[:3, :3]
+    close(rows.T * values @ rows, a[:3, :3])
+
+
+@pytest.mark.parametrize(
+    ("x", "half", "low", "high"),
+    [
+        (np.array([-2, 5 << 32 | 7]), "u32[2]", [2**32 - 2, 7], [2**32 - 1, 5]),
+        (np.array([1 + 2j, 3 - 4j], "c8"), "f32[2]", [1, 3], [2, -4]),
+    ],
+)
+def test_tpu_halves_of_wide_elements(device, x, half, low, high):
+    halves = [call(device, f"X64Split{part}", half, x)[0] for part in ("Low", "High")]
+    assert [h.tolist() for h in halves] == [low, high]
+    np.testing.assert_array_equal(call(device, "X64Combine", shape_of(x), *halves)[0], x)
+
+
+def test_tpu_markers_and_buffers(device):
+    x = normal(8, 3)
+    for target in ("AssumeGatherIndicesInBound", "GatherScatterIndicesBitpacked", "Sharding"):
+        np.testing.assert_array_equal(call(device, target, "f32[8,3]", x)[0], x)
+    assert call(device, "AllocateBuffer", "s32[2]")[0].tolist() == [0, 0]
+    np.testing.assert_array_equal(
+        call(device, "ConcatBitcast", "f32[16,3]", x, -x)[0], np.vstack([x, -x])
+    )
+    with pytest.raises(xlatools.EngineError, match="do not line up"):
+        call(device, "ConcatBitcast", "f32[8,6]{0,1}", x, x)
+
+
+def test_unknown_calls_are_refused_together_or_stubbed(cli, device):
+    text = """ENTRY e {
+      a = f32[2] custom-call(), custom_call_target="my_kernel"
+      b = f32[2] custom-call(a), custom_call_target="tpu_custom_call"
+      c = f32[2] cosine(b)
+    }"""
+    run = ("hlo", "run", "-", "--device", device, "--json")
+    refused = cli(*run, stdin=text)
+    assert refused.status == 3
+    assert "my_kernel and tpu_custom_call" in refused.json["errors"][0]["message"]
+    stubbed = cli(*run, "--stub", "my_kernel", "--stub", "tpu_custom_call", stdin=text)
+    assert stubbed.values == [[1, 1]]
+    assert "with zeros" in stubbed.err

@@ -1,0 +1,183 @@
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from xlatools.diagnostics import XlatoolsError
+from xlatools.shapes import parse_shape
+from xlatools.shapes.dtypes import ARRAY_TYPES
+from xlatools.values.arrays import from_bits, numpy_type, shape_of
+from xlatools.values.jsonable import array_json
+from xlatools.values.literals import literal_text, parse_literal
+from xlatools.values.npy import write_arrays
+from xlatools.values.numbers import promote
+from xlatools.values.specs import read_value, split_name
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("-3", np.int32(-3)),
+        ("-2.5e1", np.float32(-25)),
+        ("true", np.True_),
+        ("1+2j", np.complex64(1 + 2j)),
+        ("[[1, 2], [3, 4.5],]", np.array([[1, 2], [3, 4.5]], "f4")),
+        ("[nan, -inf]", np.array([np.nan, -np.inf], "f4")),
+        ("s32[2] {0, 2}", np.array([0, 2], "i4")),
+        ("s8[2,2]{0,1} { {1, 2}, {3, 4} }", np.array([[1, 2], [3, 4]], "i1")),
+        ("c64[] (1, -2)", np.complex64(1 - 2j)),
+        ("f64[2,3]=iota", np.arange(6.0).reshape(2, 3)),
+        ("u8[2]=ones", np.ones(2, "u1")),
+        ("pred[2]=zeros", np.zeros(2, bool)),
+        ("bf16[2,2,3]=eye", np.stack([np.eye(2, 3)] * 2).astype(ml_dtypes.bfloat16)),
+        ("s64[1]=-9007199254740993", np.array([-(2**53) - 1])),
+        ("u64[2]=[18446744073709551615, 0]", np.array([2**64 - 1, 0], "u8")),
+        ("f32[0,3]=[]", np.zeros((0, 3), "f4")),
+    ],
+)
+def test_forms(text, expected):
+    np.testing.assert_array_equal(read_value(text).array(), np.asarray(expected), strict=True)
+
+
+def test_a_bare_shape_is_seeded_and_touching_braces_are_a_layout():
+    one, again, other = (read_value("s32[40]{0}").array(seed=seed) for seed in (1, 1, 2))
+    assert (one == again).all() and (one != other).any()
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "rule"),
+    [
+        ("300", "u8[]", "value.range"),
+        ("-1", "u64[]", "value.range"),
+        ("2.5", "s32[]", "value.range"),
+        ("2", "pred[]", "value.range"),
+        ("1e39", "f32[]", "value.range"),
+        ("1e999", "f64[]", "value.range"),
+        ("500", "f8e4m3fn[]", "value.range"),
+        ("100", "f4e2m1fn[]", "value.range"),
+        ("1j", "f32[]", "value.range"),
+        ("s8[200]=iota", "s8[200]", "value.range"),
+        ("s32[2] {1, 2}", "f32[2]", "value.type"),
+        ("f32[2,3]=ones", "f32[3,2]", "value.shape"),
+        ("1", "f32[2]", "value.shape"),
+        ("[[1], [2, 3]]", "f32[2]", "value.ragged"),
+        ("[1, x]", "f32[2]", "value.number"),
+        ("[1 2]", "f32[2]", "value.syntax"),
+        ("s32[3] {1, 2}", "s32[3]", "constant.literal"),
+        ("f32[2]=zeroes", "f32[2]", "value.fill"),
+        ("missing.npy", "f32[2]", "file.read"),
+        ("f32[1000000,1000000]", "f32[1000000,1000000]", "limit.memory"),
+    ],
+)
+def test_what_does_not_fit_is_refused(text, shape, rule):
+    with pytest.raises(XlatoolsError) as error:
+        read_value(text).array_for(parse_shape(shape), "x")
+    assert error.value.rule == rule
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("x=1", ("x", "1")),
+        ("f32[2]=1", (None, "f32[2]=1")),
+        ("x=f32[2]=1", ("x", "f32[2]=1")),
+        ("a/b=c.npy", (None, "a/b=c.npy")),
+    ],
+)
+def test_names(text, parts):
+    assert split_name(text) == parts
+
+
+def any_bits(dtype):
+    bits = np.random.default_rng(0).integers(0, 2**64, (2, 3, 40), np.uint64)
+    return bits % 2 == 1 if dtype == "pred" else from_bits(bits, dtype.real).view(numpy_type(dtype))
+
+
+@pytest.mark.parametrize("dtype", ARRAY_TYPES)
+def test_every_type_survives_text_json_and_files(dtype, tmp_path):
+    x = any_bits(dtype)
+    assert parse_literal(literal_text(x), shape_of(x))[0].tobytes() == x.tobytes()
+    write_arrays(tmp_path / "x.npy", [x])
+    assert read_value(f"{shape_of(x)}={tmp_path}/x.npy").array().tobytes() == x.tobytes()
+    (tmp_path / "x.json").write_text(json.dumps({"outputs": [array_json(x)]}, allow_nan=False))
+    back = read_value(tmp_path / "x.json").array()
+    assert back.dtype == x.dtype
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(
+            *(a.astype("c16" if dtype.is_inexact else "i8") for a in (back, x))
+        )
+
+
+def test_promotion_is_that_of_jax():
+    import jax
+
+    types = [dtype for dtype in ARRAY_TYPES if dtype.bits >= 8 and "f8" not in dtype]
+    with jax.enable_x64(True):
+        for a in types:
+            for b in types:
+                assert numpy_type(promote([a, b])) == jax.numpy.promote_types(
+                    numpy_type(a), numpy_type(b)
+                )
+
+
+def test_numpy_files(tmp_path):
+    x = np.arange(6).reshape(2, 3)
+    np.save(tmp_path / "odd.npy", np.asfortranarray(x.astype(">i4")))
+    np.testing.assert_array_equal(
+        read_value(tmp_path / "odd.npy").array(), x.astype("i4"), strict=True
+    )
+    np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
+    np.savez(tmp_path / "objects.npz", np.array([{}]))
+    np.save(tmp_path / "raw.npy", np.zeros(2, "V2"))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "odd.npy").read_bytes()[:-3])
+    (tmp_path / "text.npz").write_text("hello")
+    for name, words in {
+        "objects.npy": "objects",
+        "objects.npz": "objects",
+        "raw.npy": "bf16",
+        "cut.npy": "cut off",
+        "text.npz": "not a whole",
+    }.items():
+        with pytest.raises(XlatoolsError, match=words):
+            read_value(tmp_path / name).array()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1.5,2\n3,-4\n",
+        "\ufeff1.5,2\r\n3,-4\r\n\r\n",
+        "1,5;2\n3;-4\n",
+        "Results, final\n\na,b\n1.5,2\n\n3,-4\n,\n",
+        '"1,5","2"\n"3","-4"',
+        "a\tb\n1.5\t2\t\n3\t-4\t\n".encode("utf-16"),
+        "sep=;\n1,5;2\n3;\u22124",
+    ],
+)
+def test_csv_as_people_save_it(write, content):
+    assert read_value(write("x.csv", content)).array().tolist() == [[1.5, 2], [3, -4]]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("1,2\n3\n", "has 1 cell"),
+        ("1,2\n3,\n", "empty cell"),
+        ("1,2\nTotal,3\n", "not a number"),
+        ("x,2\n3,4\n", "not a number"),
+        ('"1,234",2\n', "thousands"),
+        ("1.234;2,5\n", "thousands"),
+        ("1 2\n3 4\n", "spaces"),
+        ("a,b\n", "no numbers"),
+    ],
+)
+def test_doubtful_csv_is_refused(write, content, words):
+    with pytest.raises(XlatoolsError, match=words):
+        read_value(write("x.csv", content))
+
+
+def test_a_csv_column_is_a_vector_if_one_is_wanted(write):
+    assert read_value(write("x.csv", "n\n1\n2\n")).array_for(
+        parse_shape("s8[2]"), "x"
+    ).tolist() == [1, 2]
