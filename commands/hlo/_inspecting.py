@@ -42,8 +42,13 @@ def show_buffers(
 ) -> None:
     """Buffers as they are in the JSON."""
     rows = (
-        [bytes_text(b["bytes"]), shortened(b["name"], 28), b["shape"].partition("{")[0], b["kind"]]
-        + [tail(b["source"] or "", 20)]
+        [
+            bytes_text(b["bytes"]),
+            shortened(b["name"], 20),
+            b["shape"].partition("{")[0],
+            b["kind"],
+            tail(b["source"] or "", 18),
+        ]
         for b in buffers
     )
     show_section(console, title, [">size", "buffer", "shape", "kind", "source"], rows, more)

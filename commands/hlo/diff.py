@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -123,7 +122,10 @@ def _field_lines(field: Field, width: int) -> list[str]:
     old, new = ("(none)" if text is None else text for text in (field.before, field.after))
     if len(line := f"~ {field.field}: {old} -> {new}") <= width:
         return [line]
-    same = len(os.path.commonprefix([old, new]))
+    same = next(
+        (i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b),
+        min(len(old), len(new)),
+    )
     start = same - 20 if same > width // 2 else 0
     old, new = (shortened("..." * bool(start) + text[start:], width - 7) for text in (old, new))
     return [f"~ {field.field}:", f"       {old}", f"    -> {new}"]

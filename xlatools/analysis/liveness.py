@@ -88,6 +88,17 @@ def aliases(text: str) -> Iterator[tuple[Path, int, Path]]:
         yield _path(output), int(number), _path(part)
 
 
+def donated_bytes(module: Module) -> int:
+    """How much of the result is written over arguments."""
+    total = 0
+    for output, _, _ in aliases(module.attributes.get("input_output_alias", "")):
+        shapes: tuple[Shape, ...] = (module.signature.result,)
+        for index in output:
+            shapes = shapes and shapes[0].children[index : index + 1]
+        total += sum(sizes(shape)[1] for shape in shapes)
+    return total
+
+
 def _path(text: str) -> Path:
     return tuple(map(int, re.findall(r"\d{1,9}", text)))
 

@@ -1,0 +1,91 @@
+"""The steps of a compile, from the files that XLA dumps between its passes."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from xlatools.diagnostics import InputError
+from xlatools.files import write_file
+
+_FIRST = ".before_optimizations.txt"
+_STEP = re.compile(r"\.(\d{4,})\.(.*?)\.after_(.*?)\.before_.*\.txt")
+"""The number, the pipeline and the pass. What a pass dumps while it works has no `before`."""
+_INSTRUCTION = re.compile(r"^ +(?:ROOT )?%?[\w.\-]+ = ", re.M)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The module as one pass left it."""
+
+    name: str
+    pipeline: str
+    instructions: int
+    file: str
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def dump_options(folder: str, passes: str) -> dict[str, object]:
+    """Makes XLA write the module after each pass that matches and that changes it."""
+    return {"xla_dump_to": folder, "xla_dump_hlo_pass_re": passes, "xla_dump_hlo_as_text": True}
+
+
+def dumped(folder: str) -> list[tuple[str, str, Path]]:
+    """The pass, the pipeline and the file of each dump of the first module, in order."""
+    names = sorted(os.listdir(folder))
+    first = next((name for name in names if name.endswith(_FIRST)), None)
+    if first is None:
+        return []
+    prefix = first.removesuffix(_FIRST)
+    found = (_STEP.fullmatch(name, len(prefix)) for name in names if name.startswith(prefix))
+    steps = sorted(filter(None, found), key=lambda step: int(step[1]))
+    return [
+        ("input", "", Path(folder, first)),
+        *((step[3], step[2], Path(folder, step.string)) for step in steps),
+    ]
+
+
+def steps_folder(path: str | None) -> str:
+    """An empty folder for the steps: the one that is named, or a new temporary one."""
+    if path is None:
+        return tempfile.mkdtemp(prefix="xlatools-passes-")
+    try:
+        os.makedirs(path, exist_ok=True)
+        is_empty = not os.listdir(path)
+    except OSError as error:
+        message = f"cannot make the folder {path}: {error.strerror or error}"
+        raise InputError("file.write", message, file=path) from None
+    if not is_empty:
+        hint = "name a new or empty one, so that the steps of two compiles do not mix"
+        raise InputError("file.write", f"the folder {path} is not empty", hint, file=path)
+    return path
+
+
+def save_steps(dumps: str, folder: str, optimised: str | None) -> list[Step]:
+    """Write each state that differs from the one before it, numbered in order."""
+    steps: list[Step] = []
+    previous = None
+    for name, pipeline, text in _states(dumps, optimised):
+        if text.split() != previous:
+            previous = text.split()
+            stem = re.sub(r"[^\w\-]", "_", name)[:100]
+            file = os.path.join(folder, f"{len(steps):03}-{stem}.hlo")
+            write_file(file, text)
+            steps.append(Step(name, pipeline, len(_INSTRUCTION.findall(text)), file))
+    return steps
+
+
+def _states(dumps: str, optimised: str | None) -> Iterator[tuple[str, str, str]]:
+    for name, pipeline, path in dumped(dumps):
+        # A change that shows at the start of a pipeline was made outside any pass.
+        name = "between-passes" if name == "pipeline-start" else name
+        yield name, pipeline, path.read_text(errors="replace")
+    if optimised is not None:
+        yield "output", "", optimised
