@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from xlatools.diagnostics import InputError
 from xlatools.text import counted
 
-from .._shared.options import Compute, Inputs, ModuleFiles, Pick
+from .._shared.options import Cluster, Compute, Inputs, ModuleFiles, Pick
 from .._shared.report import Report, printable, progress
 from .._shared.results import show_run
 
@@ -15,17 +17,34 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from xlatools.jobs.files import FileRun
+    from xlatools.jobs.hunt.look import Look
 
 
-def command(files: ModuleFiles, inputs: Inputs, pick: Pick, compute: Compute) -> Report:
+def command(
+    files: ModuleFiles,
+    inputs: Inputs,
+    pick: Pick,
+    compute: Compute,
+    cluster: Cluster,
+    patterns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--print", metavar="INSTRUCTION", help="Show its value too. A glob; repeatable."
+        ),
+    ] = None,
+    find_nan: Annotated[
+        bool, typer.Option("--find-nan", help="Name what first makes a NaN or an infinity.")
+    ] = False,
+) -> Report:
     """Run modules on a device, and compare the results.
 
     Example: xlatools hlo run model.hlo --against reference
 
     Each module is checked first. Arguments that are not given are generated from the seed to suit
-    their use. Exits 1 on a mismatch, 2 on bad input, and 3 if the engine fails.
+    their use. Exits 1 on a mismatch or a find of --find-nan, 2 on bad input, and 3 if the engine
+    fails.
     """
-    runner = compute.runner(**inputs.settings())
+    runner = compute.runner(**inputs.settings(), **cluster.settings())
     from xlatools.formats.load import module_files
     from xlatools.jobs.files import run_files
 
@@ -36,12 +55,43 @@ def command(files: ModuleFiles, inputs: Inputs, pick: Pick, compute: Compute) ->
             f"--output holds one result, but there are {len(paths)} modules",
             "run them one by one",
         )
+    if patterns or find_nan:
+        if len(paths) > 1 or compute.emit:
+            message = "--print and --find-nan look inside one run of one module"
+            raise InputError("usage", message, "give one file, and no --emit")
+        from xlatools.formats.load import read_file
+        from xlatools.jobs.hunt.look import look
+
+        loaded = read_file(paths[0], pick.selection())
+        return _look_report(
+            loaded.file, look(runner, loaded, inputs.given(), patterns or (), find_nan)
+        )
     runs = []
     with progress(len(paths)) as advance:
         for run in run_files(runner, paths, inputs.given(), pick.selection()):
             runs.append(run)
             advance(run.file)
     return _report(runs)
+
+
+def _look_report(file: str, seen: Look) -> Report:
+    from xlatools.jobs.files import FileRun
+
+    from ._hunt import show_nans, show_sightings
+
+    run = FileRun(file, int(not seen.ok), seen.run)
+
+    def data() -> dict[str, Any]:
+        module = run.to_json() | seen.to_json()
+        return {**module, "modules": [module]}
+
+    def show(console: Console) -> None:
+        show_sightings(console, seen.printed or [], seen.entry)
+        show_run(console, seen.run)
+        if seen.nans:
+            show_nans(console, seen.nans)
+
+    return Report(data, show, run.status, seen.run.notes)
 
 
 def _report(runs: list[FileRun]) -> Report:

@@ -1,158 +1,42 @@
 """Telling rounding from a real fault.
 
 A difference is rounding if it lies within the spread that the reference itself shows when it is
-evaluated in f64, or with its inexact float results moved by one ULP.
+evaluated in f64, or with its inexact float results moved by about one ULP. In an ill-conditioned
+module that spread is wide enough to hide a fault, so the values on the way must pass too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from math import prod, sqrt
+from typing import TYPE_CHECKING
 
+from xlatools.analysis.randomness import unrepeatable_outputs
 from xlatools.diagnostics import EngineError
-from xlatools.ir import Module
-from xlatools.ops import Op
-from xlatools.ops.combiners import simple_opcode
-from xlatools.ops.conversions import reduce_precision
-from xlatools.ops.elementwise import Elementwise
-from xlatools.ops.products import Product
-from xlatools.ops.reductions import Reduce
-from xlatools.ops.windows import ReduceWindow
-from xlatools.passes.library import expand_library_calls
-from xlatools.reference import Interpreter
-from xlatools.shapes import DType, Shape
-from xlatools.values.arrays import cast, float_info, in_double
-from xlatools.values.compare import Comparison, element_errors
-from xlatools.values.deferred import Array, Value, np
+from xlatools.ir import Instruction, Module
+from xlatools.jobs.hunt.variants import GAIN, Variants
+from xlatools.passes.excerpt import exposing, results
+from xlatools.passes.inline import inlined, with_first_trips, without_plumbing
+from xlatools.shapes.memory import data_bytes
+from xlatools.values.arrays import dtype_of, in_double
+from xlatools.values.compare import Comparison, OutputComparison, compare, element_errors
+from xlatools.values.deferred import Array, np
 
-TRIALS = 8
-MARGIN = 4
-"""How many times the largest spread seen in the trials a difference may be."""
+if TYPE_CHECKING:
+    from xlatools.jobs.engines import Engine
 
-_PRODUCT_MANTISSA = {"gpu": 10, "tpu": 7}
-"""Default-precision f32 products round their inputs to TF32 on a GPU, and to bf16 on a TPU."""
-_BIT_EXACT = ("reduce-precision", "stochastic-convert", "compare", "select", "clamp")
-_WHOLE_ARRAY = (
-    "fft",
-    "cholesky",
-    "triangular-solve",
-    "custom-call",
-    "batch-norm-training",
-    "batch-norm-grad",
+LEAST_TRIALS, MOST_TRIALS = 8, 40
+"""Beyond the least, trials go on only while the last `LEAST_TRIALS` explained something new."""
+
+_SLACK = 1.25
+"""How many times the largest spread seen at an element its error may be."""
+_TYPICAL = 2.75
+"""How many times the typical error of rounding the typical error of a whole array may be."""
+_SAMPLE, _LEAST_SAMPLE = 4096, 12
+_WITNESSES, _WITNESS_BYTES = 256, 64 << 20
+_COMPUTING_NOTHING = (
+    *("parameter", "constant", "iota", "broadcast", "reshape", "bitcast", "copy", "opt-barrier"),
 )
-
-
-class _Unrounded(Interpreter):
-    """Keeps floats in f64 from one arithmetic op to the next, as fusing compilers partly do."""
-
-    def step(self, op: Op, operands: Sequence[Value]) -> Value:
-        if op.opcode in (
-            "bitcast",
-            "bitcast-convert",
-            "reduce-precision",
-            "custom-call",
-            "stochastic-convert",
-        ):
-            operands = list(map(super().store, operands, op.operand_shapes))
-        return super().step(op, operands)
-
-    def store(self, value: Value, shape: Shape) -> Value:
-        if shape.dtype.is_inexact and shape.dtype.bits > 8:
-            exact = in_double(np.asarray(value))
-            return exact.astype(np.complex128) if shape.dtype.is_complex else exact
-        return super().store(value, shape)
-
-
-class _Jittered(Interpreter):
-    """Moves each float result that had to be rounded, as another order or library would."""
-
-    def __init__(
-        self, module: Module, seed: int, platforms: Sequence[str], timeout: float | None
-    ) -> None:
-        super().__init__(module, timeout=timeout)
-        self.generator = np.random.default_rng(seed)
-        self.product_mantissa = min((_PRODUCT_MANTISSA.get(p, 23) for p in platforms), default=23)
-
-    def step(self, op: Op, operands: Sequence[Value]) -> Value:
-        dtype = op.shape.dtype
-        if op.opcode in _WHOLE_ARRAY:
-            return self.store(self.blurred(super().step(op, operands), op.shape), op.shape)
-        sums = isinstance(op, Product) or (
-            isinstance(op, Reduce | ReduceWindow)
-            and simple_opcode(op.to_apply) in ("add", "multiply")
-        )
-        arithmetic = isinstance(op, Elementwise) and op.opcode not in _BIT_EXACT
-        if (
-            not dtype.is_inexact
-            or not (sums or arithmetic)
-            or not all(s.is_static for s in op.operand_shapes)
-        ):
-            return super().step(op, operands)
-        if isinstance(op, Product) and "highest" not in op.operand_precision:
-            operands = [
-                reduce_precision(x, 8, self.product_mantissa) if x.dtype == np.float32 else x
-                for x in operands
-            ]
-        wide = [
-            in_double(x) if s.dtype.is_inexact else x
-            for x, s in zip(operands, op.operand_shapes, strict=True)
-        ]
-        exact, epsilon = np.asarray(op.evaluate(*wide)), float(float_info(dtype).eps)
-        if sums:
-            total = np.abs(op.evaluate(*(np.abs(x) for x in wide)))
-            whole = all((np.round(x) == x).all() for x in wide)
-            error = (
-                np.where(whole & (total * epsilon < 1), 0, total + sqrt(_terms(op)) * np.abs(exact))
-                / 2
-            )
-        else:
-            inexact = (
-                np.round(exact) != exact if dtype.real is DType.F64 else cast(exact, dtype) != exact
-            )
-            error = np.where(inexact, np.abs(exact), 0)
-        return cast(self.moved(exact, error * epsilon), dtype)
-
-    def moved(self, exact: Array, reach: Array) -> Array:
-        """Each finite element, moved by up to `reach`."""
-        noise: Array = np.asarray(self.generator.uniform(-1, 1, exact.shape))
-        if exact.dtype.kind == "c":
-            noise = noise + 1j * self.generator.uniform(-1, 1, exact.shape)
-        return np.where(np.isfinite(reach) & (reach > 0), exact + noise * reach, exact)
-
-    def blurred(self, value: Value, shape: Shape) -> Value:
-        """A transform or a factorisation errs in proportion to the size of the whole result."""
-        if shape.is_tuple:
-            return tuple(map(self.blurred, value, shape.children))
-        if not shape.dtype.is_inexact or not value.size:
-            return value
-        exact = in_double(value)
-        typical = np.sqrt(np.mean(np.abs(exact) ** 2))
-        return self.moved(
-            exact, (np.abs(exact) + typical) * (exact != 0) * float(float_info(shape.dtype).eps)
-        )
-
-
-def _terms(op: Op) -> float:
-    """How many terms each element of a sum has."""
-    if isinstance(op, Product):
-        return op.flops(*op.operand_shapes) / max(2 * op.shape.size, 1)
-    if isinstance(op, Reduce):
-        return prod(op.operand_shapes[0].take(op.dimensions).dims)
-    return op.applications(*op.operand_shapes) / max(op.shape.size, 1)
-
-
-def variants(
-    module: Module,
-    arguments: Sequence[Array],
-    platforms: Sequence[str] = (),
-    timeout: float | None = None,
-) -> Iterator[list[Array]]:
-    """Results that are all right, up to rounding."""
-    module = expand_library_calls(module)
-    yield _Unrounded(module, timeout=timeout).run(arguments)
-    for seed in range(TRIALS):
-        yield _Jittered(module, seed, platforms, timeout).run(arguments)
 
 
 def excuse_rounding(
@@ -164,52 +48,197 @@ def excuse_rounding(
     *,
     platforms: Sequence[str] = (),
     timeout: float | None = None,
+    engine: Engine | None = None,
 ) -> Comparison:
-    """The comparison, with the status "rounding" for each mismatch that rounding explains."""
-    failing = [i for i, output in enumerate(comparison.outputs) if output.status == "mismatch"]
+    """The comparison, with the status "rounding" for each mismatch that rounding explains.
+
+    `engine` is the one that gave `got`. With it, intermediate values are checked too.
+    """
+    failing = {i: o for i, o in enumerate(comparison.outputs) if o.status == "mismatch"}
     if not failing or not any(
         leaf.dtype.is_inexact for i in module.instructions() for leaf in i.shape.leaves()
     ):
         return comparison
-    outputs = list(comparison.outputs)
     try:
         with np.errstate(all="ignore"):
-            plain = Interpreter(expand_library_calls(module), timeout=timeout).run(arguments)
-            doubts = {
-                i: _Doubt(got[i], expected[i], plain[i], outputs[i].atol, outputs[i].rtol)
-                for i in failing
-            }
-            for variant in variants(module, arguments, platforms, timeout):
-                for i in [i for i, doubt in doubts.items() if doubt.explained_with(variant[i])]:
-                    outputs[i] = replace(outputs[i], status="rounding")
-                    del doubts[i]
-                if not doubts:
-                    break
+            variants = Variants(module, arguments, platforms, timeout)
+            excused = _explained(failing, got, expected, variants)
+            if excused and engine:
+                excused -= _fed_by_faults(module, excused, arguments, engine, platforms, timeout)
     except EngineError:
-        pass  # without the reference, a mismatch stays one
-    return Comparison(tuple(outputs))
+        return comparison  # without the reference, a mismatch stays one
+    outputs = enumerate(comparison.outputs)
+    return Comparison(
+        tuple(replace(o, status="rounding") if i in excused else o for i, o in outputs)
+    )
+
+
+def _explained(
+    outputs: Mapping[int, OutputComparison],
+    got: Sequence[Array],
+    expected: Sequence[Array],
+    variants: Variants,
+) -> set[int]:
+    doubts = {
+        i: _Doubt(got[i], expected[i], variants.unrounded[i], output)
+        for i, output in outputs.items()
+        if variants.unrounded[i].shape == got[i].shape
+    }
+    for result in (variants.plain, *variants.on_hardware()):
+        for i, doubt in doubts.items():
+            doubt.add_centre(result[i])
+    explained, progressed = set(), 0
+    for trial in range(MOST_TRIALS):
+        if not doubts or trial >= progressed + LEAST_TRIALS + (progressed > 0):
+            break
+        if (jittered := variants.jittered(trial)) is None:
+            continue
+        for i, doubt in list(doubts.items()):
+            before = doubt.left
+            doubt.add_trial(jittered[i])
+            progressed = trial if doubt.left < before else progressed
+            if not doubt.left and trial >= LEAST_TRIALS - 1 and doubt.is_typical():
+                explained.add(i)
+                del doubts[i]
+    return explained
+
+
+def _distance(a: Array, b: Array) -> Array:
+    distance: Array = element_errors(a, b)[0].max(axis=0)
+    return distance
 
 
 class _Doubt:
-    """The elements of one output that are beyond the tolerances, and the spread seen at them."""
+    """One output's elements that are beyond the tolerances, a sample of all, and their spread.
 
-    def __init__(self, got: Array, expected: Array, plain: Array, atol: float, rtol: float) -> None:
-        absolute, relative, _ = element_errors(got.reshape(-1), expected.reshape(-1))
-        failing = (absolute > atol) & (relative > rtol)
-        self.at = np.flatnonzero(failing.any(axis=0))
-        self.error = np.where(failing, absolute, 0)[:, self.at]
+    A centre is a result without noise. Both sides must lie near one.
+    """
+
+    def __init__(self, got: Array, expected: Array, exact: Array, output: OutputComparison) -> None:
         self.shape = got.shape
-        self.got = got.reshape(-1)[self.at]
-        self.plain = plain.reshape(-1)[self.at] if plain.shape == got.shape else None
-        self.spread = np.zeros_like(self.error)
-        self.reproduced = np.zeros(self.at.size, bool)
+        got, expected = got.reshape(-1), expected.reshape(-1)
+        absolute, relative, _ = element_errors(got, expected)
+        failing = ((absolute > output.atol) & (relative > output.rtol)).any(axis=0)
+        sample = np.random.default_rng(0).choice(got.size, min(got.size, _SAMPLE), replace=False)
+        # Copies of one value err alike, and say no more than one of them.
+        sample = sample[np.unique(in_double(exact.reshape(-1)[sample]), return_index=True)[1]]
+        self.count = int(failing.sum())
+        self.at = np.concatenate([np.flatnonzero(failing), sample])
+        self.sides = got[self.at], expected[self.at]
+        self.exact = exact.reshape(-1)[self.at]
+        self.is_inexact = dtype_of(got).is_inexact
+        self.errors = [[_distance(side, self.exact)] for side in self.sides]
+        self.low = self.high = self.exact[: self.count]
+        self.spread = np.zeros(self.count)
+        self.deviations: list[Array] = []
+        self.open = [np.ones(self.count, bool) for _ in self.sides]
 
-    def explained_with(self, variant: Array) -> bool:
-        if self.plain is None or variant.shape != self.shape:
-            return False
-        values = variant.reshape(-1)[self.at]
-        moved = element_errors(values, self.plain)[0]
-        self.reproduced |= moved.any(axis=0) & ~element_errors(values, self.got)[0].any(axis=0)
-        if values.dtype.kind not in "biu":
-            self.spread = np.maximum(self.spread, np.where(np.isfinite(moved), moved, 0))
-        return bool((self.reproduced | (self.error <= MARGIN * self.spread).all(axis=0)).all())
+    @property
+    def left(self) -> int:
+        return sum(int(side.sum()) for side in self.open)
+
+    def add_centre(self, centre: Array) -> None:
+        if centre.shape == self.shape:
+            for side, errors in zip(self.sides, self.errors, strict=True):
+                errors.append(_distance(side, centre.reshape(-1)[self.at]))
+
+    def add_trial(self, trial: Array) -> None:
+        if trial.shape != self.shape:
+            return
+        values, count = trial.reshape(-1)[self.at], self.count
+        moved = _distance(values, self.exact)
+        moved[~np.isfinite(moved)] = 0
+        self.deviations.append(moved[count:])
+        if self.is_inexact:
+            self.spread = np.maximum(self.spread, moved[:count])
+        else:
+            self.low = np.minimum(self.low, values[:count])
+            self.high = np.maximum(self.high, values[:count])
+        for side, errors, unexplained in zip(self.sides, self.errors, self.open, strict=True):
+            side, nearest = side[:count], np.min(errors, axis=0)[:count]
+            unexplained &= (nearest > _SLACK * self.spread) & (_distance(side, values[:count]) > 0)
+            if not self.is_inexact:
+                unexplained &= (side < self.low) | (side > self.high)
+
+    def is_typical(self) -> bool:
+        """Each element may be near the edge of its spread by chance, but not most of them."""
+        deviations = np.array(self.deviations)
+        scale = deviations.max(axis=0, initial=0)
+        noisy = scale > 0
+        if not self.is_inexact or noisy.sum() < _LEAST_SAMPLE:
+            return True
+        usual = np.median(deviations[:, noisy] / scale[noisy], axis=1).max() / GAIN
+        return all(
+            any(
+                np.median(e[self.count :][noisy] / scale[noisy]) <= _TYPICAL * usual for e in errors
+            )
+            for errors in self.errors
+        )
+
+
+def _fed_by_faults(
+    module: Module,
+    outputs: Collection[int],
+    arguments: Sequence[Array],
+    engine: Engine,
+    platforms: Sequence[str],
+    timeout: float | None,
+) -> set[int]:
+    """The outputs that depend on a value in which the engine errs by more than rounding."""
+    opened = without_plumbing(inlined(module))
+    opened, trips = with_first_trips(opened)
+    entry = opened.entry
+    feeders = {}
+    for i, name in enumerate(_makers(opened)):
+        if i in outputs:
+            cone = [x.name for x in entry.feeding([name])]
+            feeders[i] = {*cone, *(inner for loop in cone for inner in trips.get(loop, ()))}
+    names = _witnesses(opened, set().union(*feeders.values()).difference(results(entry)))
+    if not names:
+        return set()
+    probe = exposing(opened, names)
+    got = engine.run(probe, [arguments], timeout)[0]
+    variants = Variants(probe, arguments, platforms, timeout)
+    comparison = compare(got, variants.plain, skip=unrepeatable_outputs(probe))
+    # The tolerance of a narrow type is a few steps, which leaves room for a fault.
+    doubted = {
+        i: output
+        for i, output in enumerate(comparison.outputs)
+        if output.status == "mismatch"
+        or (output.status == "match" and output.max_abs_error and dtype_of(got[i]).bits < 32)
+    }
+    wrong = {names[i] for i in doubted.keys() - _explained(doubted, got, variants.plain, variants)}
+    return {i for i, fed in feeders.items() if not wrong.isdisjoint(fed)}
+
+
+def _makers(module: Module) -> list[str]:
+    """For each output, the instruction of the entry that gives it."""
+    found, stack = [], [module.entry.root]
+    while stack:
+        instruction = stack.pop()
+        if instruction.opcode == "tuple":
+            stack += reversed(module.entry.operands(instruction))
+        else:
+            found += [instruction.name] * len(instruction.shape.arrays())
+    return found
+
+
+def _witnesses(module: Module, among: Collection[str]) -> list[str]:
+    """Float arrays that every right engine agrees on, spread evenly if there are too many."""
+    free: set[str] = set()
+    found = []
+    for x in module.entry:
+        if _is_free(x) or not free.isdisjoint(x.operands):
+            free.add(x.name)
+        elif x.name in among and x.shape.dtype.is_inexact and x.opcode not in _COMPUTING_NOTHING:
+            found.append(x)
+    size = sum(data_bytes(x.shape) for x in found)
+    stride = 1 + max(len(found) // _WITNESSES, size // _WITNESS_BYTES)
+    return [x.name for x in found[::stride]]
+
+
+def _is_free(instruction: Instruction) -> bool:
+    """Whether XLA leaves its result open, like the signs of eigenvectors and the order of ties."""
+    if instruction.opcode == "sort":
+        return len(instruction.operands) > 1 and instruction.attributes.get("is_stable") != "true"
+    return instruction.opcode == "custom-call" and instruction.shape.is_tuple

@@ -1,0 +1,93 @@
+"""`hlo bisect`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlatools.text import counted, listed
+
+from .._shared.options import Inputs, ModuleFile, Pick
+from .._shared.report import Report, printable, progress
+from .._shared.results import show_check
+from ._hunt import Contest, iteration_text, show_place
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xlatools.jobs.hunt.bisect import Bisection
+
+
+def command(
+    file: ModuleFile,
+    inputs: Inputs,
+    pick: Pick,
+    contest: Contest,
+    no_passes: Annotated[
+        bool, typer.Option("--no-passes", help="Do not search the compiler's passes.")
+    ] = False,
+) -> Report:
+    """Find the instruction and the pass behind a wrong answer.
+
+    Example: xlatools hlo bisect model.hlo --args inputs.npz
+
+    Names the first instruction at which --device departs from --against or crashes, tells rounding
+    from a fault, and lists the compiler passes whose removal cures it. Exits 1 on a fault.
+    """
+    runner = contest.runner(**inputs.settings())
+    from xlatools.formats.load import read_file
+    from xlatools.jobs.hunt.bisect import bisect
+    from xlatools.jobs.hunt.case import open_case
+    from xlatools.jobs.hunt.oracle import Oracle
+
+    case, notes = open_case(read_file(file, pick.selection()), inputs.given(), runner.options)
+    oracle = Oracle(runner.options, runner.engines)
+    device, against = oracle.device.name, oracle.against.name
+    with progress() as advance:
+        found = bisect(oracle, case, search_passes=not no_passes, advance=advance)
+    return Report(
+        lambda: {**found.to_json(), "device": device, "against": against},
+        lambda console: _show(console, found, device, against),
+        int(not found.outcome.is_fine),
+        [*notes, *found.notes],
+    )
+
+
+def _show(console: Console, found: Bisection, device: str, against: str) -> None:
+    from xlatools.jobs.run import Check
+
+    outcome = found.outcome
+    summary = {
+        "agrees": f"{device} agrees with {against}",
+        "rounding": f"{device} differs from {against}, but no more than rounding explains",
+        "mismatch": f"{device} departs from {against} at",
+    }.get(outcome.kind, f"{outcome.message}, at")
+    console.print(
+        printable(f"{found.verdict}: {summary}"), style="green" if outcome.is_fine else "bold red"
+    )
+    if found.place is None:
+        if outcome.comparison is not None:
+            show_check(console, Check(against, outcome.comparison))
+        return
+    show_place(console, found.place)
+    for outer in reversed(found.inside):
+        x = outer.instruction
+        console.print(f"  inside {x.name} ({x.opcode}){iteration_text(outer)}")
+    if found.confirmed:
+        console.print("confirmed: it fails on its own, given the right operands")
+    else:
+        console.print("only a region: it does not fail on its own, but these do together:")
+        console.print(f"  {listed((place.instruction.name for place in found.region), 12)}")
+    if found.local and found.local.comparison is not None:
+        show_check(console, Check(against, found.local.comparison))
+    if found.passes_tried is not None:
+        tried = counted(len(found.passes_tried), "pass", "passes")
+        cured = (
+            "disabling any one of these cures it:"
+            if found.passes
+            else "disabling no single one cures it"
+        )
+        console.print(f"{tried} changed the module; {cured}")
+        for line in found.workarounds:
+            console.print(f"  {printable(line)}", style="bold")

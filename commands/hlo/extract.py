@@ -1,0 +1,102 @@
+"""`hlo extract`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from xlatools.diagnostics import InputError
+from xlatools.text import counted
+
+from .._shared.options import Compute, Device, Inputs, ModuleFile, Pick, Seed, Timeout, Xla
+from .._shared.report import Report
+
+
+def command(
+    file: ModuleFile,
+    instruction: Annotated[
+        str, typer.Argument(metavar="INSTRUCTION", help="NAME, or COMPUTATION/NAME.")
+    ],
+    inputs: Inputs,
+    pick: Pick,
+    depth: Annotated[
+        int | None,
+        typer.Option("--depth", metavar="N", help="Levels of operands to keep. Default: all."),
+    ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the module here."),
+    ] = None,
+    save_args: Annotated[
+        str | None,
+        typer.Option("--save-args", metavar="FILE.npz", help="Save the values that it received."),
+    ] = None,
+    iteration: Annotated[
+        int, typer.Option("--iteration", metavar="N", help="In a loop: which values to save.")
+    ] = 0,
+    device: Device = None,
+    seed: Seed = 0,
+    timeout: Timeout = None,
+    xla: Xla = None,
+) -> Report:
+    """Cut out one instruction and what feeds it, as a module.
+
+    Example: xlatools hlo extract model.hlo dot.7 --depth 0 -o dot.hlo
+
+    Operands beyond --depth become parameters. --save-args runs the whole module and saves what
+    those parameters really received, for `hlo run --args`.
+    """
+    if iteration < 0 or (iteration and not save_args):
+        message = (
+            f"--iteration cannot be {iteration}" if save_args else "--iteration needs --save-args"
+        )
+        raise InputError("usage", message, "count from 0, and give --save-args FILE.npz")
+    compute = Compute(device=device, seed=seed, timeout=timeout, xla=xla)
+    runner = compute.runner(**inputs.settings()) if save_args else None
+    from xlatools.files import require_writable, write_file
+    from xlatools.formats.load import read_file
+    from xlatools.jobs.hunt.extract import extract, find
+    from xlatools.jobs.prepare import prepare
+
+    if output:
+        require_writable(output)
+    loaded = read_file(file, pick.selection())
+    module = loaded.valid_module()
+    notes: list[str] = []
+    if runner:
+        from xlatools.jobs.hunt.case import open_case
+
+        case, notes = open_case(loaded, inputs.given(), runner.options)
+        module = case.module
+    within, root = find(module, instruction)
+    part = extract(module, within, root.name, depth)
+    if not runner and (inputs.stub or inputs.fill_elided):
+        prepared = prepare(part, stubs=inputs.stub or (), fill_elided=inputs.fill_elided, seed=seed)
+        part, notes = prepared.module, list(prepared.notes)
+    count = sum(map(len, part.computations.values()))
+    data: dict[str, Any] = {
+        "instruction": root.name,
+        "computation": within.name,
+        "instructions": count,
+    }
+    data["parameters"] = list(part.signature.names)
+    if runner and save_args:
+        from xlatools.jobs.hunt.watch import received
+        from xlatools.values.npy import require_array_path, write_arrays
+
+        require_array_path(save_args)
+        arrays, data["device"] = received(
+            case, within.name, part.signature.names, runner.engines[0], iteration, timeout
+        )
+        write_arrays(save_args, arrays)
+        notes.append(f"saved {counted(len(arrays), 'array')} from {data['device']} in {save_args}")
+    text = str(part)
+    if not output or output == "-":
+        return Report(lambda: data | {"text": text}, text, notes=notes)
+    write_file(output, text)
+    return Report(
+        lambda: data | {"output": output},
+        f"wrote {counted(count, 'instruction')} to {output}\n",
+        notes=notes,
+    )

@@ -1,0 +1,108 @@
+"""`hlo reduce`."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlatools.diagnostics import InputError
+from xlatools.text import counted
+
+from .._shared.options import Inputs, ModuleFile, Pick
+from .._shared.report import Report, printable, progress
+from ._hunt import Contest
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xlatools.jobs.hunt.reduce import Reduction
+
+
+def command(
+    file: ModuleFile,
+    inputs: Inputs,
+    pick: Pick,
+    contest: Contest,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where the small module goes.")
+    ],
+    error: Annotated[
+        str | None,
+        typer.Option("--error", metavar="REGEX", help="Keep a failure whose message matches."),
+    ] = None,
+    shell: Annotated[
+        str | None,
+        typer.Option("--command", metavar="'CMD {}'", help="Keep what this command exits 0 on."),
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option("--budget", metavar="SECONDS", help="Stop after this time.")
+    ] = None,
+    report: Annotated[
+        str | None, typer.Option("--report", metavar="FILE.md", help="Write a bug report too.")
+    ] = None,
+) -> Report:
+    """Shrink a failing module to a small case that still fails.
+
+    Example: xlatools hlo reduce model.hlo --output small.hlo
+
+    Keeps the same mismatch, crash, error or hang (give --timeout). The best module so far is always
+    on disk, with its arguments beside it as small.npz if they are too large to be constants.
+    """
+    if shell is not None and error is not None:
+        raise InputError("usage", "--command and --error exclude each other", "give one of them")
+    if budget is not None and not budget > 0:
+        raise InputError("usage", f"--budget cannot be {budget:g}", "give seconds, above 0")
+    runner = contest.runner(**inputs.settings()) if shell is None else None
+    options = contest.options(**inputs.settings())
+    from xlatools.files import write_file
+    from xlatools.formats.load import read_file
+    from xlatools.jobs.hunt.case import open_case
+    from xlatools.jobs.hunt.criteria import CommandTest, DeviceTest, error_pattern
+    from xlatools.jobs.hunt.oracle import Oracle
+    from xlatools.jobs.hunt.reduce import reduce, require_outputs
+    from xlatools.jobs.hunt.report import bug_report
+
+    require_outputs(output, report, [file, inputs.args])
+    test: CommandTest | DeviceTest
+    if runner is None:
+        test = CommandTest(shell or "", options.timeout)
+    else:
+        oracle = Oracle(
+            options, runner.engines, excuses=options.atol is None and options.rtol is None
+        )
+        test = DeviceTest(oracle, None if error is None else error_pattern(error))
+    loaded = read_file(file, pick.selection())
+    case, notes = open_case(loaded, inputs.given(), options, runnable=shell is None)
+    with progress() as advance:
+        reduced = reduce(case, test, output, budget=budget, advance=advance)
+    if report:
+        write_file(report, bug_report(reduced, test))
+    return Report(
+        lambda: {**reduced.to_json(), "report": report},
+        lambda console: _show(console, reduced, contest, report),
+        130 if reduced.ending == "interrupted" else 0,
+        notes,
+    )
+
+
+def _show(console: Console, reduced: Reduction, contest: Contest, report: str | None) -> None:
+    ending = {"budget": ", until the budget ran out", "interrupted": ", until it was interrupted"}
+    console.print(
+        f"reduced {counted(reduced.instructions_before, 'instruction')} to {reduced.case.size:,} "
+        f"in {counted(reduced.trials, 'trial')}{ending.get(reduced.ending, '')}",
+        style="bold",
+    )
+    written = filter(None, [reduced.output, reduced.arguments, report])
+    console.print(printable(f"wrote {', '.join(written)}"))
+    if reduced.outcome is None:
+        return
+    words = ["xlatools", "hlo", "run", reduced.output, "--against", contest.against]
+    given = {name: getattr(contest, name) for name in ("device", "atol", "rtol", "timeout")}
+    pairs = [("args", reduced.arguments), *given.items(), *(("xla", x) for x in contest.xla or ())]
+    words += [
+        word for name, value in pairs if value is not None for word in (f"--{name}", str(value))
+    ]
+    console.print(printable(f"{reduced.outcome.message or 'the mismatch remains'}; to see it:"))
+    console.print(printable(f"  {shlex.join(words)}"))
