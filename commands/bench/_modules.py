@@ -1,0 +1,77 @@
+"""What `bench hlo`, `bench einsum` and `bench gather` do once they can make their modules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from xlatools.diagnostics import InputError
+
+from .._shared.options import Compute
+from .._shared.report import Report, printable, progress
+from ._options import Cases, Timing
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xlatools.jobs.bench.cases import Template
+    from xlatools.jobs.run import Run
+
+
+def modules_report(
+    templates: Callable[[], Sequence[Template]],
+    cases: Cases,
+    timing: Timing,
+    compute: Compute,
+    **settings: Any,
+) -> Report:
+    """`templates` is called once the worker has started. `settings` are fields of RunOptions."""
+    effort = timing.effort()
+    runner = compute.runner(**settings)
+    from xlatools.jobs.bench.cases import cases_of, run_cases
+    from xlatools.jobs.bench.modules import bench_cases
+
+    from ._report import benchmark_report
+
+    made = cases_of(
+        templates(),
+        names=cases.name or (),
+        sweeps=cases.sweep or (),
+        xla=compute.xla or (),
+        variants=cases.variant or (),
+    )
+    if compute.output and len(made) > 1:
+        message = f"--output holds one result, but there are {len(made)} cases"
+        raise InputError("usage", message, "run them one by one")
+    runs = {}
+    if compute.emit or compute.against or compute.expect or compute.output:
+        runs = run_cases(made, runner)
+    if compute.emit:
+        return Report.of_text("\n".join(dict.fromkeys(run.text or "" for run in runs.values())))
+    if not all(run.ok for run in runs.values()):
+        return _with_checks(
+            Report(status=1, notes=["a result is wrong, so nothing was timed"]), runs
+        )
+    with progress() as advance:
+        benchmark = bench_cases(made, runner, effort, cases.profile, advance)
+    return _with_checks(benchmark_report(benchmark, timing), runs)
+
+
+def _with_checks(report: Report, runs: dict[str, Run]) -> Report:
+    checks = [(name, check) for name, run in runs.items() for check in run.checks]
+
+    def show(console: Console) -> None:
+        from .._shared.results import show_check
+
+        if callable(report.show):
+            report.show(console)
+        for name, check in checks:
+            console.print(f"{printable(name)}: ", end="")
+            show_check(console, check)
+
+    def data() -> dict[str, Any]:
+        comparisons = [{"name": name, **check.to_json()} for name, check in checks]
+        return {"results": [], **report.data(), "comparisons": comparisons}
+
+    return replace(report, data=data, show=show) if checks else report

@@ -1,0 +1,92 @@
+"""The options that the bench commands share."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlatools.diagnostics import InputError
+from xlatools.files import require_writable
+
+if TYPE_CHECKING:
+    from xlatools.jobs.bench.schedule import Effort
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How long to time, and where the results go."""
+
+    runs: Annotated[
+        int | None, typer.Option("--runs", metavar="N", help="Time exactly this many runs of each.")
+    ] = None
+    time: Annotated[
+        float | None, typer.Option("--time", metavar="SECONDS", help="Time each for this long.")
+    ] = None
+    launches: Annotated[
+        int | None,
+        typer.Option(
+            "--launches",
+            metavar="N",
+            help="Spread the runs over this many fresh processes. Default: 1, or 5 to 10 when saving JSON.",
+        ),
+    ] = None
+    save: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--save", metavar="FILE", help="Write the results as .json, .csv or .md. Repeatable."
+        ),
+    ] = None
+    plot: Annotated[
+        str | None, typer.Option("--plot", metavar="FILE", help="Draw the results as .svg or .png.")
+    ] = None
+
+    def effort(self) -> "Effort":
+        """Also refuses files that cannot be written, before any time is spent."""
+        from xlatools.jobs.bench.schedule import Effort
+        from xlatools.jobs.bench.tables import format_of
+
+        for path in self.save or ():
+            require_savable(path)
+        if self.plot:
+            from xlatools.jobs.bench.plot import require_plottable
+
+            require_plottable(self.plot)
+        baseline = "json" in map(format_of, self.save or ())
+        return Effort(self.runs, self.time, self.launches, baseline)
+
+
+def require_savable(path: str) -> None:
+    if path == "-":
+        raise InputError("usage", "--save needs a file", "--json prints the results")
+    require_writable(path)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The alternatives to time, and what to find out about each."""
+
+    variant: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--variant",
+            metavar="XLA_OPTION=VALUE",
+            help="Also time with this compile option, or several between spaces. Repeatable.",
+        ),
+    ] = None
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--sweep",
+            metavar="NAME=A,B,...",
+            help="Time with each value in place of {NAME}. Repeat it for every combination.",
+        ),
+    ] = None
+    name: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--name", metavar="NAME", help="What bench compare pairs by. One for each module."
+        ),
+    ] = None
+    profile: Annotated[
+        bool, typer.Option("--profile", help="List the time of each compiled instruction.")
+    ] = False

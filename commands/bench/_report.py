@@ -1,0 +1,98 @@
+"""Saving a benchmark, and showing it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from xlatools.diagnostics import InputError
+from xlatools.jobs.bench.tables import Table, benchmark_table, cells, save, seconds_text
+from xlatools.text import counted
+
+from .._shared.report import Report, printable, table
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xlatools.jobs.bench.record import Benchmark, Result
+
+    from ._options import Timing
+
+_PLAIN = ["name", ">median", ">95% interval", ">min", ">runs"]
+_COLLECTIVE = ["name", ">median", ">95% interval", ">algbw GB/s", ">busbw GB/s"]
+_RANKED = [
+    [">#", "name", ">median", "ratio"],
+    [">#", ">95% interval", ">min", ">runs", ">compile", ">transfer", ">first run"],
+    [">#", ">arithmetic", ">traffic", ">peak"],
+]
+_HOTSPOTS = 20
+
+
+def benchmark_report(benchmark: Benchmark, timing: Timing) -> Report:
+    warnings = benchmark.warnings()
+    report = Report(
+        benchmark.to_json, lambda console: _show(console, benchmark), 0, benchmark.notes, warnings
+    )
+    try:
+        for path in timing.save or ():
+            document = benchmark.to_json() | {"warnings": [w.to_json() for w in warnings]}
+            save(path, document, benchmark_table(benchmark))
+        if timing.plot:
+            from xlatools.jobs.bench.plot import plot
+
+            plot(benchmark, timing.plot)
+    except InputError as error:  # the timings are still worth showing
+        return replace(report, status=error.status, errors=[*warnings, *error.diagnostics])
+    return report
+
+
+def _show(console: Console, benchmark: Benchmark) -> None:
+    first, count = benchmark.results[0], len(benchmark.results)
+    device = benchmark.environment["device"]
+    launches = counted(len(first.samples.launches), "launch", "launches")
+    if first.bus_factor is not None:
+        devices = benchmark.environment["devices"]
+        console.print(f"{devices} devices from {device}, {launches}", style="bold")
+        console.print(table(*benchmark_table(benchmark, _COLLECTIVE)))
+        console.print("all results are correct", style="green")
+    elif count == 1:
+        console.print(f"{printable(cells(first)['name'])} on {device}, {launches}", style="bold")
+        console.print(table(["", ""], _figures(first)))
+    else:
+        console.print(f"{count} cases on {device}, {launches}", style="bold")
+        for headers in _RANKED if benchmark.ranked else [_PLAIN]:
+            if len((part := benchmark_table(benchmark, headers)).headers) > 1:
+                console.print()
+                console.print(table(*part))
+    for result in benchmark.results:
+        _show_profile(console, result)
+
+
+def _figures(result: Result) -> list[tuple[str, str]]:
+    figures = {header.lstrip(">"): text for header, text in cells(result).items()}
+    if interval := figures.pop("95% interval"):
+        figures["median"] += f" (95% interval {interval})"
+    if result.samples.outliers:
+        figures["runs"] += f" ({counted(result.samples.outliers, 'outlier')})"
+    figures["peak memory"] = figures.pop("peak")
+    return [(header, text) for header, text in figures.items() if text and header != "name"]
+
+
+def _show_profile(console: Console, result: Result) -> None:
+    if not result.profile:
+        return
+    rows = [
+        {
+            ">share": f"{spot.share:.1%}",
+            ">time": seconds_text(spot.time_s),
+            ">calls": f"{spot.calls:,.10g}",
+            "compiled": spot.name,
+            "from": spot.instruction or "",
+            "source": spot.source or "",
+        }
+        for spot in result.profile[:_HOTSPOTS]
+    ]
+    console.print(f"\nprofile of {printable(result.name)}, for one run", style="bold")
+    console.print(table(*Table.of(rows)))
+    if (more := len(result.profile) - _HOTSPOTS) > 0:
+        console.print(f"and {more:,} more; --json lists all")

@@ -1,0 +1,64 @@
+"""`bench collective`."""
+
+from typing import Annotated
+
+import typer
+
+from .._shared.options import Cluster, Compute, CpuDevices, Device, Seed, Timeout, Xla
+from .._shared.report import Report, progress
+from ._options import Timing
+
+
+def command(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[COLLECTIVE]...",
+            help="all-reduce (the default), all-gather, reduce-scatter, all-to-all or collective-permute.",
+        ),
+    ] = None,
+    *,
+    min_bytes: Annotated[
+        str, typer.Option("--min-bytes", metavar="SIZE", help="The first size.")
+    ] = "1K",
+    max_bytes: Annotated[
+        str, typer.Option("--max-bytes", metavar="SIZE", help="The largest size.")
+    ] = "16M",
+    factor: Annotated[
+        int, typer.Option("--factor", metavar="N", help="Each size is this many times the last.")
+    ] = 4,
+    type_name: Annotated[
+        str, typer.Option("--type", metavar="TYPE", help="The element type.")
+    ] = "f32",
+    replicas: Annotated[
+        int | None, typer.Option("--replicas", metavar="N", help="Use only this many devices.")
+    ] = None,
+    timing: Timing,
+    device: Device = None,
+    cpu_devices: CpuDevices = None,
+    seed: Seed = 0,
+    timeout: Timeout = None,
+    xla: Xla = None,
+    cluster: Cluster,
+) -> Report:
+    """Time collectives over a range of sizes.
+
+    Example: xlatools bench collective all-reduce all-gather --max-bytes 64M
+
+    It uses every device, or 4 virtual ones on a CPU, and checks each result before timing it.
+    Sizes and bandwidths are as nccl-tests defines them. Exits 1 if a result is wrong.
+    """
+    effort = timing.effort()
+    compute = Compute(device=device, cpu_devices=cpu_devices, seed=seed, timeout=timeout, xla=xla)
+    runner = compute.runner(replicas=replicas, **cluster.settings())
+    from xlatools.jobs.bench.collectives import bench_collectives, parse_size, size_range
+
+    from ._report import benchmark_report
+
+    least, most = parse_size(min_bytes, "--min-bytes"), parse_size(max_bytes, "--max-bytes")
+    sizes = size_range(least, most, factor)
+    with progress() as advance:
+        benchmark = bench_collectives(
+            names or ["all-reduce"], sizes, type_name, runner, effort, advance
+        )
+    return benchmark_report(benchmark, timing)

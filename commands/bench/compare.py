@@ -1,0 +1,59 @@
+"""`bench compare`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlatools.diagnostics import InputError
+from xlatools.text import counted
+
+from .._shared.report import Report, table
+from ._options import require_savable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def command(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The baseline, from --save.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The timings to judge, or -.")],
+    max_slowdown: Annotated[
+        str, typer.Option("--max-slowdown", metavar="PERCENT", help="The slowdown to tolerate.")
+    ] = "10%",
+    save: Annotated[
+        list[str] | None,
+        typer.Option("--save", metavar="FILE", help="Write the table as .csv or .md. Repeatable."),
+    ] = None,
+) -> Report:
+    """Compare saved timings, and fail on a regression.
+
+    Example: xlatools bench compare old.json new.json --max-slowdown 10%
+
+    Results are paired by name, even if their shapes changed. Exits 1 only when a slowdown is both
+    past the bound and outside the noise.
+    """
+    from xlatools.jobs.bench import tables
+    from xlatools.jobs.bench.compare import compare, parse_bound
+    from xlatools.jobs.bench.saved import read_benchmark
+
+    bound = parse_bound(max_slowdown)
+    for path in save or ():
+        require_savable(path)
+        if tables.format_of(path) == "json":
+            message = f"cannot save a comparison as {path}"
+            raise InputError("usage", message, "end it in .csv or .md, or use --json")
+    comparison = compare(read_benchmark(old), read_benchmark(new), bound)
+    rows = tables.comparison_table(comparison)
+    for path in save or ():
+        tables.save(path, comparison.to_json(), rows)
+
+    def show(console: Console) -> None:
+        console.print(table(*rows))
+        count = comparison.regressions
+        found = counted(count, "regression") if count else "no regression"
+        console.print(f"{found} past {bound * 100:g}%", style="bold red" if count else "green")
+
+    status = int(comparison.regressions > 0)
+    return Report(comparison.to_json, show, status, errors=comparison.warnings())

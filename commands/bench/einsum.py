@@ -1,0 +1,57 @@
+"""`bench einsum`."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .._shared.options import Cluster, Compute
+from .._shared.programs import Precision
+from .._shared.report import Report
+from ._modules import modules_report
+from ._options import Cases, Timing
+
+if TYPE_CHECKING:
+    from xlatools.jobs.bench.cases import Template
+    from xlatools.jobs.bench.sweeps import Point
+
+
+def command(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="NumPy's notation: 'ab,bc->ac'.")],
+    values: Annotated[list[str], typer.Argument(metavar="VALUE...", help="One for each term.")],
+    *,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Accept only XLA's two-operand grammar.")
+    ] = False,
+    precision: Precision = "highest",
+    cases: Cases,
+    timing: Timing,
+    compute: Compute,
+    cluster: Cluster,
+) -> Report:
+    """Time an einsum.
+
+    Example: xlatools bench einsum 'ij,jk->ik' 'f32[{n},{n}]' 'f32[{n},{n}]' --sweep n=128,256,512
+
+    It takes the inputs of `einsum`. A sweep fills the spec, the values and --precision.
+    """
+
+    def templates() -> list[Template]:
+        from xlatools.jobs.bench.cases import Subject, Template
+        from xlatools.programs.einsum import einsum_module, explain_einsum
+        from xlatools.values.specs import promoted_arrays, read_value
+
+        read = cache(read_value)
+
+        def make(point: Point) -> Subject:
+            specs = [read(point.fill(value)) for value in values]
+            plan = explain_einsum(point.fill(spec), specs, strict=strict)
+            module = einsum_module(plan, point.fill(precision))
+            arrays = [] if compute.emit else promoted_arrays(specs, compute.seed)
+            return Subject.of(module, arrays, plan.notes)
+
+        return [Template(spec.replace(" ", ""), make)]
+
+    return modules_report(templates, cases, timing, compute, **cluster.settings())

@@ -1,0 +1,48 @@
+"""`bench hlo`."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from .._shared.options import Cluster, Compute, Inputs, ModuleFiles, Pick
+from .._shared.report import Report
+from ._modules import modules_report
+from ._options import Cases, Timing
+
+if TYPE_CHECKING:
+    from xlatools.jobs.bench.cases import Template
+
+
+def command(
+    files: ModuleFiles,
+    cases: Cases,
+    timing: Timing,
+    inputs: Inputs,
+    pick: Pick,
+    compute: Compute,
+    cluster: Cluster,
+) -> Report:
+    """Time modules, and rank them.
+
+    Example: xlatools bench hlo before.hlo after.hlo --profile
+
+    It takes the inputs of `hlo run`. A sweep fills the files' names, their text and the arguments.
+    With --against or --expect, results are checked before anything is timed.
+    """
+
+    def templates() -> list[Template]:
+        from xlatools.jobs.arguments import read_given
+        from xlatools.jobs.bench.cases import file_templates
+
+        read = cache(read_given)
+        return file_templates(
+            files,
+            pick.selection(),
+            lambda point: read(
+                tuple(map(point.fill, inputs.arg or ())), inputs.args and point.fill(inputs.args)
+            ),
+        )
+
+    settings = inputs.settings() | cluster.settings()
+    return modules_report(templates, cases, timing, compute, **settings)

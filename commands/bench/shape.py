@@ -1,0 +1,22 @@
+"""`bench shape`."""
+
+from .._shared.report import Report, progress
+from ._options import Timing
+
+
+def command(timing: Timing) -> Report:
+    """Time copying, parsing, printing and hashing shapes.
+
+    Example: xlatools bench shape --save shapes.csv
+
+    The cases are the empty shape, f32[1,2,2]{2,1,0} and f32[1,2,2]{2,1,0:T(2,128)}. These are the
+    shapes of xlatools itself, with its caches bypassed.
+    """
+    from xlatools.jobs.bench.shapes import bench_shapes
+
+    from ._report import benchmark_report
+
+    effort = timing.effort()
+    with progress() as advance:
+        benchmark = bench_shapes(effort, advance)
+    return benchmark_report(benchmark, timing)

@@ -1,0 +1,149 @@
+"""From modules, sweeps and variants to the named cases that are timed."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import PurePath
+from typing import NamedTuple
+
+from xlatools.diagnostics import Diagnostic, InputError
+from xlatools.files import decode, display_name, read_bytes
+from xlatools.formats.load import Selection, module_files, read_file, read_text
+from xlatools.ir import Module
+from xlatools.jobs.arguments import Given
+from xlatools.jobs.bench.sweeps import Point, points, require_few, require_used
+from xlatools.jobs.files import with_recorded
+from xlatools.jobs.run import Run, Runner
+from xlatools.runtime.engine import XlaEngine, parse_options
+from xlatools.text import counted
+from xlatools.values.deferred import Array
+from xlatools.values.specs import ValueSpec
+
+
+class Subject(NamedTuple):
+    """A valid module, and what is known of its arguments."""
+
+    module: Module
+    given: Sequence[Given] = ()
+    notes: Sequence[str] = ()
+
+    @staticmethod
+    def of(module: Module, arrays: Iterable[Array], notes: Sequence[str] = ()) -> Subject:
+        return Subject(module, [Given(None, ValueSpec("the array", x)) for x in arrays], notes)
+
+
+class Template(NamedTuple):
+    """What makes a subject at each point of a sweep."""
+
+    name: str
+    make: Callable[[Point], Subject]
+
+
+@dataclass(frozen=True)
+class Case:
+    series: str
+    subject: Subject
+    xla: Sequence[str] = ()
+    parameters: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.series} {Point(dict(self.parameters))}" if self.parameters else self.series
+
+
+def cases_of(
+    templates: Sequence[Template],
+    *,
+    names: Sequence[str] = (),
+    sweeps: Sequence[str] = (),
+    xla: Sequence[str] = (),
+    variants: Sequence[str] = (),
+) -> list[Case]:
+    """Each template at each point, as it is and in each variant. Reports every bad one at once."""
+    if names and len(names) != len(templates):
+        message = f"got {counted(len(names), 'name')} for {counted(len(templates), 'module')}"
+        raise InputError("usage", message, "repeat --name for each one")
+    alternatives = list(dict.fromkeys([(), *(tuple(variant.split()) for variant in variants)]))
+    swept = points(sweeps, len(templates) * len(alternatives))
+    cases: list[Case] = []
+    faults: dict[str, Diagnostic] = {}
+    for name, template in zip(names or (t.name for t in templates), templates, strict=True):
+        for point in swept:
+            try:
+                subject = template.make(point)
+            except InputError as error:
+                for fault in error.diagnostics:
+                    message = f"with {point}: " * bool(point.values) + fault.message
+                    faults.setdefault(str(fault), replace(fault, message=message))
+                continue
+            for options in alternatives:
+                filled = [point.fill(option) for option in (*xla, *options)]
+                cases.append(Case(" ".join([name, *options]), subject, filled, point.values))
+    if faults:
+        raise InputError.of(faults.values())
+    require_used(swept)
+    return _numbered(cases)
+
+
+def _numbered(cases: Sequence[Case]) -> list[Case]:
+    """With a number after each name that an earlier case has."""
+    taken: set[str] = set()
+    unique = []
+    for case in cases:
+        series, number = case.series, 1
+        while case.name in taken:
+            number += 1
+            case = replace(case, series=f"{series} #{number}")
+        taken.add(case.name)
+        unique.append(case)
+    return unique
+
+
+def run_cases(cases: Sequence[Case], runner: Runner) -> dict[str, Run]:
+    """Run each once, to compare, save or emit it as the runner's options say."""
+    runs = {}
+    for case in cases:
+        for engine in runner.engines[:1]:
+            if isinstance(engine, XlaEngine):
+                engine.options = parse_options(case.xla)
+        runs[case.name] = runner.run(case.subject.module, case.subject.given)
+    return runs
+
+
+def file_templates(
+    files: Sequence[str], selection: Selection, given: Callable[[Point], Sequence[Given]]
+) -> list[Template]:
+    """One for each module. A sweep fills both a file's name and its text."""
+    paths = module_files(files, selection.module)
+    require_few(len(paths))
+    content = cache(read_bytes)  # standard input can be read only once
+
+    def make(path: str, point: Point) -> Subject:
+        path = point.fill(path)
+        text = decode(content(path)) if point.values else None
+        filled = text and point.fill(text)
+        if filled is not None and (filled != text or not os.path.isfile(path)):
+            loaded = read_text(filled, display_name(path), selection)
+        else:
+            loaded = read_file(path, selection)
+        return Subject(loaded.valid_module(), with_recorded(loaded, given(point)))
+
+    return [
+        Template(name, partial(make, path))
+        for name, path in zip(_short_names(paths), paths, strict=True)
+    ]
+
+
+def _short_names(paths: Sequence[str]) -> list[str]:
+    """Each file's name, with as many of its folders as tell it from the other files."""
+    parts = [PurePath(display_name(path)).parts for path in paths]
+    endings = Counter(path[i:] for path in set(parts) for i in range(len(path)))
+    shortest = (
+        next((path[i:] for i in reversed(range(len(path))) if endings[path[i:]] == 1), path)
+        for path in parts
+    )
+    return [str(PurePath(*path)) for path in shortest]

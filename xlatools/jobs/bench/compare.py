@@ -1,0 +1,141 @@
+"""Deciding whether one saved benchmark is slower than another."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from xlatools.diagnostics import Diagnostic, InputError
+from xlatools.jobs.bench.environment import differences
+from xlatools.jobs.bench.estimates import LAUNCH_DRIFT, Ratio, separate_ratio
+from xlatools.jobs.bench.record import Benchmark, Result, ratio_json
+from xlatools.text import listed
+
+FALSE_ALARMS = 0.01
+"""The chance that noise alone makes any result of a comparison count as slower."""
+
+Verdict = Literal["regression", "inconclusive", "slower", "same", "faster"]
+
+
+@dataclass(frozen=True)
+class Pair:
+    old: Result
+    new: Result
+    ratio: Ratio
+    verdict: Verdict
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.new.name,
+            "verdict": self.verdict,
+            "old_median_s": self.old.samples.median,
+            "median_s": self.new.samples.median,
+            **ratio_json(self.ratio),
+            "old_description": self.old.description,
+            "description": self.new.description,
+        }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pairs: Sequence[Pair]
+    bound: float
+    removed: Sequence[str]
+    added: Sequence[str]
+    environment: dict[str, tuple[Any, Any]]
+    """The old and the new value of what differs."""
+
+    @property
+    def regressions(self) -> int:
+        return sum(pair.verdict == "regression" for pair in self.pairs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "max_slowdown": self.bound,
+            "results": [pair.to_json() for pair in self.pairs],
+            "removed": list(self.removed),
+            "added": list(self.added),
+        }
+
+    def warnings(self) -> list[Diagnostic]:
+        return [
+            Diagnostic(f"bench.{rule}", message, hint, severity="warning")
+            for rule, message, hint in self._doubts()
+        ]
+
+    def _doubts(self) -> Iterator[tuple[str, str, str | None]]:
+        if self.environment:
+            changes = (_change(key, *values) for key, values in self.environment.items())
+            yield "environment", f"the environments differ: {'; '.join(changes)}", None
+        for names, side in ((self.removed, "old"), (self.added, "new")):
+            if names:
+                yield "unpaired", f"only the {side} file has {listed(names)}", None
+        for pair in self.pairs:
+            old, new = _traits(pair.old), _traits(pair.new)
+            if changed := [_change(key, old[key], new[key]) for key in old if old[key] != new[key]]:
+                yield "changed", f"{pair.new.name}: {'; '.join(changed)}", None
+        if names := [pair.new.name for pair in self.pairs if pair.verdict == "inconclusive"]:
+            yield (
+                "inconclusive",
+                f"{listed(names)}: past the bound, but within the noise",
+                "time both again on a quieter machine, or with more --launches",
+            )
+        if any(len(r.samples.launches) == 1 for p in self.pairs for r in (p.old, p.new)):
+            yield (
+                "one-launch",
+                f"some timings come from one process, so a drift of {LAUNCH_DRIFT:.0%} is assumed",
+                "--save measures the drift, by timing in several processes",
+            )
+
+
+def _traits(result: Result) -> dict[str, object]:
+    return {
+        "the name": result.name,
+        "the program": result.description,
+        "--xla": " ".join(result.xla),
+        "the form": "portable" if result.portable else "as written",
+    }
+
+
+def _change(what: str, old: object, new: object) -> str:
+    return f"{what} was {old or 'not set'}, and is {new or 'not set'}"
+
+
+def parse_bound(text: str) -> float:
+    """`10%`, or the same as a fraction. A bare `10` could mean either, so it is refused."""
+    if found := re.fullmatch(r"\s*([0-9]{1,9}\.?[0-9]*|\.[0-9]+)\s*(%?)\s*", text):
+        if found[2]:
+            return float(found[1]) / 100
+        if float(found[1]) < 1:
+            return float(found[1])
+    raise InputError("usage", f"cannot read {text!r} as --max-slowdown", "write 10% or 0.1")
+
+
+def compare(old: Benchmark, new: Benchmark, bound: float) -> Comparison:
+    """Pairs results by name. Two files of one result each are paired whatever the names."""
+    before = {result.name: result for result in old.results}
+    matched = [(before[result.name], result) for result in new.results if result.name in before]
+    if len(old.results) == len(new.results) == 1:
+        matched = [(old.results[0], new.results[0])]
+    if not matched:
+        old_names, new_names = (listed(r.name for r in b.results) or "none" for b in (old, new))
+        message = f"no result is in both files: the old has {old_names}, and the new {new_names}"
+        raise InputError("bench.unpaired", message, "time both with the same --name")
+    pairs = []
+    for a, b in matched:
+        ratio = separate_ratio(b.samples, a.samples, FALSE_ALARMS / len(matched))
+        pairs.append(Pair(a, b, ratio, _verdict(ratio, bound)))
+    paired = {result.name for pair in matched for result in pair}
+    removed, added = ([r.name for r in b.results if r.name not in paired] for b in (old, new))
+    return Comparison(pairs, bound, removed, added, differences(old.environment, new.environment))
+
+
+def _verdict(ratio: Ratio, bound: float) -> Verdict:
+    slower = ratio.interval is not None and ratio.interval.low > 1
+    if ratio.value > 1 + bound:
+        return "regression" if slower else "inconclusive"
+    if slower:
+        return "slower"
+    return "faster" if ratio.interval is not None and ratio.interval.high < 1 else "same"

@@ -1,0 +1,248 @@
+"""Timing modules on a device."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+from xlatools import limits
+from xlatools.analysis.cost import module_cost
+from xlatools.builder import Builder
+from xlatools.diagnostics import InputError, XlatoolsError
+from xlatools.ir import Module
+from xlatools.jobs.arguments import bind_each, slots_of
+from xlatools.jobs.bench.cases import Case
+from xlatools.jobs.bench.environment import environment
+from xlatools.jobs.bench.estimates import Samples
+from xlatools.jobs.bench.record import Benchmark, Result
+from xlatools.jobs.bench.schedule import Batch, Effort, Progress, collect
+from xlatools.jobs.engines import Engine
+from xlatools.jobs.options import RunOptions
+from xlatools.jobs.prepare import prepare
+from xlatools.jobs.run import Runner
+from xlatools.passes.library import expand_library_calls
+from xlatools.passes.rewrite import pruned
+from xlatools.passes.spread import spread_of, with_counts
+from xlatools.runtime.engine import XlaEngine, parse_options
+from xlatools.shapes import DType, Shape
+from xlatools.shapes.memory import data_bytes
+from xlatools.text import listed
+from xlatools.values.deferred import Array, np
+
+_TIMING = "xlatools.runtime.timing"
+_IDLE = -1
+"""The number of a module that does next to nothing."""
+
+Check = Callable[[list[list[Array]]], None]
+"""Raises an error if these outputs, of each device, are wrong."""
+
+
+@dataclass
+class Job:
+    """A module that can run, with its arguments for each device."""
+
+    name: str
+    module: Module
+    arguments: Sequence[Sequence[Array]]
+    xla: Sequence[str] = ()
+    check: Check | None = None
+    setups: list[tuple[float, ...]] = field(default_factory=list)
+    """The seconds to compile, to transfer and to run once, in each launch."""
+
+
+def bench_cases(
+    cases: Sequence[Case], runner: Runner, effort: Effort, profile: bool, progress: Progress
+) -> Benchmark:
+    engine, options = runner.engines[0], runner.options
+    jobs, notes = _jobs(cases, options)
+    if isinstance(engine, XlaEngine):
+        timed = bench_jobs(engine, jobs, effort, options.timeout, progress, profile=profile)
+    elif profile or effort.launches or any(job.xla for job in jobs):
+        message = "--profile, --launches, --variant and --xla do not apply to the reference"
+        raise InputError("usage", message, "use --device cpu")
+    else:
+        timed = _bench_reference(engine, jobs, effort, options.timeout, progress)
+    results = [
+        replace(_with_cost(result, job.module), series=case.series, parameters=case.parameters)
+        for result, job, case in zip(timed.results, jobs, cases, strict=True)
+    ]
+    if names := [result.name for result in results if result.portable]:
+        notes.append(f"XLA compiled {listed(names)} afresh, from the portable form")
+    if names := [result.name for result in results if result.profile == []]:
+        notes.append(f"the profiler saw no instruction of {listed(names)}")
+    return Benchmark(results, timed.environment, True, list(dict.fromkeys(notes)))
+
+
+def _jobs(cases: Sequence[Case], options: RunOptions) -> tuple[list[Job], list[str]]:
+    """The variants of one subject share its arguments."""
+    subjects = {id(case.subject): case.subject for case in cases}
+    size = sum(
+        data_bytes(slot.shape)
+        for case in cases
+        for slot in slots_of(case.subject.module)
+        if slot.shape.is_bounded
+    )
+    limits.require_memory(size, "holding the arguments of every case")
+    ready, notes = {}, []
+    for key, subject in subjects.items():
+        prepared = prepare(
+            subject.module, stubs=options.stubs, fill_elided=options.fill_elided, seed=options.seed
+        )
+        module = with_counts(prepared.module, options.replicas, options.partitions)
+        arguments = bind_each(module, subject.given, options.seed)
+        ready[key] = module, arguments.each
+        notes += [*subject.notes, *prepared.notes]
+        if arguments.generated:
+            notes.append(f"generated {listed(arguments.generated)} from seed {options.seed}")
+    return [Job(case.name, *ready[id(case.subject)], case.xla) for case in cases], notes
+
+
+def _with_cost(result: Result, module: Module) -> Result:
+    """The cost is that of one device, unless the module's shapes are those of all partitions."""
+    cost = module_cost(module, expand_library_calls(module, strict=False))
+    copies = spread_of(module).copies
+    return replace(
+        result,
+        flops=cost.flops * copies,
+        bytes_accessed=cost.bytes_accessed * copies,
+        cost_is_lower_bound=cost.is_lower_bound,
+    )
+
+
+def _described(job: Job, samples: Samples) -> Result:
+    signature, devices = job.module.signature, spread_of(job.module).devices
+    description = f"({', '.join(map(str, signature.parameters))}) -> {signature.result}"
+    description += f" on {devices} devices" * (devices > 1)
+    return Result(job.name, description, samples, xla=job.xla)
+
+
+def bench_jobs(
+    engine: XlaEngine,
+    jobs: Sequence[Job],
+    effort: Effort,
+    timeout: float | None,
+    progress: Progress,
+    *,
+    usual_seconds: float = 1.0,
+    profile: bool = False,
+) -> Benchmark:
+    timer = _XlaTimer(engine, jobs, timeout)
+    # The processes of a cluster must keep in step, even if only one of them is to save.
+    fields, profile = engine.call("xlatools.runtime.peers:agreed", [astuple(effort), profile])
+    timings = collect(timer, len(jobs), Effort(*fields), usual_seconds, progress)
+    results = [timer.result(case, samples, profile) for case, samples in enumerate(timings)]
+    software = timer.call("software", _IDLE)
+    engine.call(f"{_TIMING}:unload")
+    return Benchmark(results, environment(device=engine.name, kind=engine.device.kind, **software))
+
+
+class _XlaTimer:
+    def __init__(self, engine: XlaEngine, jobs: Sequence[Job], timeout: float | None) -> None:
+        self.engine, self.timeout = engine, timeout
+        self.programs = {}
+        for case, job in enumerate(jobs):
+            engine.options = parse_options(job.xla)
+            self.programs[case] = engine.program(job.module)
+        plain = copy.copy(engine)
+        plain.options, plain.placement = {}, replace(engine.placement, as_is=False)
+        idle = _idle_job(min(len(program.devices) for program in self.programs.values()))
+        self.programs[_IDLE] = plain.program(idle.module)
+        # It goes first in each launch, so that no job pays for starting the compiler.
+        self.jobs = {_IDLE: idle, **dict(enumerate(jobs))}
+        self.overheads: list[float] = []
+
+    def call(self, function: str, case: int, *arguments: object, runs: int = 1) -> Any:
+        job = self.jobs[case]
+        timeout = None if self.timeout is None else self.timeout * runs
+        try:
+            return self.engine.call(
+                f"{_TIMING}:{function}", case, *arguments, module=job.module, timeout=timeout
+            )
+        except XlatoolsError as error:
+            if case == _IDLE or len(self.jobs) == 2:
+                raise
+            faults = (replace(d, message=f"{job.name}: {d.message}") for d in error.diagnostics)
+            raise type(error).of(faults) from None
+
+    def launch(self) -> None:
+        if self.overheads:
+            self.engine.worker.stop()
+        for case, job in self.jobs.items():
+            inputs = self.engine.inputs(job.module, job.arguments)
+            job.setups.append(self.call("load", case, self.programs[case], inputs))
+            if job.check:
+                job.check(self.engine.outputs(job.module, self.call("outputs", case)))
+        self.overheads.append(median(self.time(_IDLE, 100).samples))
+
+    def time(self, case: int, runs: int) -> Batch:
+        return Batch(*self.call("time", case, runs, runs=runs))
+
+    def result(self, case: int, samples: Samples, profile: bool) -> Result:
+        job = self.jobs[case]
+        compile_s, transfer_s, first_run_s = map(median, zip(*job.setups, strict=True))
+        lowered = None if self.programs[case].stand_in else self.engine.lowered(job.module)
+        spots = None
+        if profile:
+            from xlatools.jobs.bench.profile import hotspots
+
+            runs = min(max(int(0.2 / samples.median), 1), 20)
+            spots = hotspots(job.module, lowered, *self.call("profile", case, runs, runs=runs))
+        return replace(
+            _described(job, samples),
+            compile_s=compile_s,
+            transfer_s=transfer_s,
+            first_run_s=first_run_s,
+            overhead_s=median(self.overheads),
+            peak_bytes=self.call("peak_bytes", case),
+            portable=lowered is not None and _was_rewritten(job.module, lowered),
+            profile=spots,
+        )
+
+
+def _idle_job(devices: int) -> Job:
+    b = Builder("idle")
+    root = b.op("negate", b.parameter(Shape(DType.F32)))
+    return Job("", b.module(root, {"replica_count": str(devices)}), [[np.zeros((), np.float32)]])
+
+
+def _was_rewritten(module: Module, lowered: Module) -> bool:
+    """Whether XLA got other operations, or other layouts at the entry, than the module has."""
+    entry = Shape.tuple_of([*module.signature.parameters, module.signature.result])
+    kept = {(i.name, i.opcode, i.target) for i in lowered.instructions()}
+    return (
+        module.is_optimised
+        or entry != entry.without_layout()
+        or any(
+            (i.name, i.opcode, i.target) not in kept and i.opcode != "parameter"
+            for i in pruned(module).instructions()
+        )
+    )
+
+
+class _ReferenceTimer:
+    def __init__(self, engine: Engine, jobs: Sequence[Job], timeout: float | None) -> None:
+        self.engine, self.jobs, self.timeout = engine, jobs, timeout
+
+    def launch(self) -> None:
+        """The reference runs in this process, and needs no setting up."""
+
+    def time(self, case: int, runs: int) -> Batch:
+        job, samples = self.jobs[case], []
+        for _ in range(runs):
+            start = perf_counter()
+            self.engine.run(job.module, job.arguments, self.timeout)
+            samples.append(perf_counter() - start)
+        return Batch(samples, sum(samples))
+
+
+def _bench_reference(
+    engine: Engine, jobs: Sequence[Job], effort: Effort, timeout: float | None, progress: Progress
+) -> Benchmark:
+    timer = _ReferenceTimer(engine, jobs, timeout)
+    timings = collect(timer, len(jobs), replace(effort, baseline=False), 1.0, progress)
+    results = [_described(job, samples) for job, samples in zip(jobs, timings, strict=True)]
+    return Benchmark(results, environment(device=engine.name, numpy=np.__version__))

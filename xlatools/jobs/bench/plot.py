@@ -1,0 +1,112 @@
+"""A benchmark as a picture: lines for a sweep over numbers, and bars otherwise."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from xlatools.diagnostics import InputError
+from xlatools.files import replacing, require_writable
+from xlatools.jobs.bench.record import Benchmark, Result
+from xlatools.jobs.bench.tables import cells, seconds_text
+from xlatools.text import shortened
+
+_STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
+
+
+def require_plottable(path: str) -> None:
+    if _format(path) not in ("svg", "png"):
+        raise InputError("usage", f"cannot tell how to draw {path}", "end it in .svg or .png")
+    if find_spec("matplotlib") is None:
+        raise InputError("plot.missing", "--plot needs matplotlib", "pip install 'xlatools[plot]'")
+    require_writable(path)
+
+
+def _format(path: str) -> str:
+    return os.path.splitext(path)[1][1:].lower()
+
+
+def plot(benchmark: Benchmark, path: str) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    swept = _swept_number(benchmark.results)
+    height = 4.5 if swept else min(1.5 + 0.35 * len(benchmark.results), 200)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure(figsize=(8, height), layout="constrained")
+        axes = figure.subplots()
+        if swept:
+            _lines(axes, benchmark.results, swept)
+        else:
+            _bars(axes, [result for result, _ in benchmark.ranking])
+        axes.set_title(f"Median and 95% interval on {benchmark.environment['device']}")
+        with replacing(path) as stream:
+            figure.savefig(stream, format=_format(path), dpi=150)
+
+
+def _swept_number(results: Sequence[Result]) -> str | None:
+    """The first swept name that takes several values, all of them numbers above 0."""
+    for name in results[0].parameters:
+        values = {result.parameters[name] for result in results}
+        if len(values) > 1 and all(re.fullmatch(r"[1-9][0-9]{0,17}", value) for value in values):
+            return name
+    return None
+
+
+def _lines(axes: Any, results: Sequence[Result], swept: str) -> None:
+    series: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda result: int(result.parameters[swept])):
+        others = (f"{key}={value}" for key, value in result.parameters.items() if key != swept)
+        label = " ".join([result.series, *others]) + " (portable form)" * result.portable
+        series.setdefault(label, []).append(result)
+    lines = [
+        axes.errorbar(
+            [int(result.parameters[swept]) for result in line],
+            [result.samples.median for result in line],
+            yerr=_error_bars(line),
+            marker="o",
+            capsize=3,
+        )
+        for line in series.values()
+    ]
+    axes.legend(lines, [_label(label) for label in series])
+    axes.set(xscale="log", yscale="log", xlabel=swept, ylabel="time of a run")
+    ticks = sorted({int(result.parameters[swept]) for result in results})
+    axes.set_xticks(ticks, map(str, ticks), rotation=30 * (len(ticks) > 6))
+    axes.set_xticks([], minor=True)
+    medians = [result.samples.median for result in results]
+    narrow = max(medians) < 10 * min(medians)
+    axes.yaxis.set_major_formatter(_tick)
+    axes.yaxis.set_minor_formatter(_tick if narrow else lambda value, place: "")
+    axes.grid(alpha=0.3)
+
+
+def _bars(axes: Any, results: Sequence[Result]) -> None:
+    places = range(len(results))
+    medians = [result.samples.median for result in results]
+    bars = axes.barh(places, medians, xerr=_error_bars(results), capsize=3)
+    axes.bar_label(bars, [seconds_text(median) for median in medians], padding=4)
+    axes.set_yticks(places, [_label(cells(result)["name"]) for result in results])
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.set_xlabel("time of a run")
+    axes.xaxis.set_major_formatter(_tick)
+
+
+def _error_bars(results: Sequence[Result]) -> list[list[float]]:
+    """How far each interval reaches below its median, and above."""
+    every = [result.samples for result in results]
+    return [[abs(s.interval[end] - s.median) if s.interval else 0 for s in every] for end in (0, 1)]
+
+
+def _tick(seconds: float, place: int) -> str:
+    return seconds_text(seconds) if seconds > 0 else "0"
+
+
+def _label(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in shortened(text))

@@ -1,0 +1,170 @@
+"""The one record of a benchmark, which feeds the terminal, JSON and every other format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from xlatools.diagnostics import Diagnostic
+from xlatools.jobs.bench.estimates import Ratio, Samples, interleaved_ratio
+from xlatools.text import listed
+
+FORMAT = "xlatools-bench"
+VERSION = 1
+
+
+class Hotspot(NamedTuple):
+    """One instruction of the compiled module. Its figures are for one run on one device."""
+
+    name: str
+    opcode: str
+    calls: float
+    time_s: float
+    share: float
+    instruction: str | None
+    """The instruction of the user's module that it came from."""
+    source: str | None
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    """What `bench compare` pairs by. It leaves shapes out."""
+    description: str
+    samples: Samples
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    """The values of the sweep."""
+    series: str = ""
+    """The name without those values."""
+    xla: Sequence[str] = ()
+    compile_s: float | None = None
+    transfer_s: float | None = None
+    first_run_s: float | None = None
+    overhead_s: float | None = None
+    """The time of a module that does next to nothing."""
+    flops: int | None = None
+    bytes_accessed: int | None = None
+    cost_is_lower_bound: bool = False
+    peak_bytes: int | None = None
+    portable: bool = False
+    profile: Sequence[Hotspot] | None = None
+    message_bytes: int | None = None
+    bus_factor: float | None = None
+
+    def per_second(self, amount: float | None) -> float | None:
+        return None if amount is None else amount / self.samples.median
+
+    @property
+    def bus_bytes(self) -> float | None:
+        if self.message_bytes is None or self.bus_factor is None:
+            return None
+        return self.message_bytes * self.bus_factor
+
+    def to_json(self) -> dict[str, Any]:
+        samples = self.samples
+        low, high = samples.interval or (None, None)
+        data = {
+            "name": self.name,
+            "description": self.description,
+            "parameters": dict(self.parameters),
+            "xla": list(self.xla),
+            "portable": self.portable,
+            "median_s": samples.median,
+            "low_s": low,
+            "high_s": high,
+            "min_s": min(samples.all),
+            "runs": len(samples.all),
+            "outliers": samples.outliers,
+            "compile_s": self.compile_s,
+            "transfer_s": self.transfer_s,
+            "first_run_s": self.first_run_s,
+            "overhead_s": self.overhead_s,
+            "flops": self.flops,
+            "flops_per_s": self.per_second(self.flops),
+            "bytes_accessed": self.bytes_accessed,
+            "bytes_per_s": self.per_second(self.bytes_accessed),
+            "cost_is_lower_bound": self.cost_is_lower_bound,
+            "peak_bytes": self.peak_bytes,
+            "runs_per_launch": [len(launch) for launch in samples.launches],
+            "samples_s": samples.all,
+        }
+        if self.message_bytes is not None:
+            data["message_bytes"] = self.message_bytes
+            data["algorithm_bytes_per_s"] = self.per_second(self.message_bytes)
+            data["bus_bytes_per_s"] = self.per_second(self.bus_bytes)
+        if self.profile is not None:
+            data["profile"] = [spot._asdict() for spot in self.profile]
+        return data
+
+    def doubts(self) -> Iterator[tuple[str, str, str]]:
+        """The reasons not to trust it: a rule, what was seen, and what would help."""
+        samples = self.samples
+        if samples.interval is None:
+            yield "bench.few-runs", "one run shows nothing of the noise", "raise --runs"
+        elif samples.interval.high > 1.25 * samples.interval.low:
+            yield (
+                "bench.noisy",
+                "the median is uncertain by more than 10%",
+                "use a quieter machine, or raise --time or --launches",
+            )
+        if samples.outliers > 0.05 * len(samples.all):
+            yield (
+                "bench.outliers",
+                "over 5% of the runs are outliers",
+                "other programs may be competing for the machine",
+            )
+        if self.overhead_s and samples.median < 2 * self.overhead_s and self.bus_factor is None:
+            yield (
+                "bench.overhead",
+                "most of the time goes to starting a run and waiting for it",
+                "use larger shapes, to time the computation itself",
+            )
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    results: Sequence[Result]
+    environment: Mapping[str, Any]
+    ranked: bool = False
+    """Whether the results are alternatives, so that their ratios mean something."""
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def ranking(self) -> list[tuple[Result, Ratio | None]]:
+        """The fastest first, each with its ratio to that one. Unranked, they keep their order."""
+        if not self.ranked or len(self.results) < 2:
+            return [(result, None) for result in self.results]
+        best, *rest = sorted(self.results, key=lambda result: result.samples.median)
+        ratios = [(r, interleaved_ratio(r.samples, best.samples)) for r in rest]
+        return [(best, Ratio(1.0, None)), *ratios]
+
+    def warnings(self) -> list[Diagnostic]:
+        names: dict[tuple[str, str, str], list[str]] = {}
+        for result in self.results:
+            for doubt in result.doubts():
+                names.setdefault(doubt, []).append(result.name)
+        return [
+            Diagnostic(rule, f"{listed(found, 3)}: {seen}", hint, severity="warning")
+            for (rule, seen, hint), found in names.items()
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        ranks = {
+            result.name: {"rank": rank, **ratio_json(ratio)}
+            for rank, (result, ratio) in enumerate(self.ranking, 1)
+            if ratio
+        }
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "device": self.environment.get("device"),
+            "environment": dict(self.environment),
+            "results": [result.to_json() | ranks.get(result.name, {}) for result in self.results],
+        }
+
+
+def ratio_json(ratio: Ratio) -> dict[str, float | None]:
+    low, high = ratio.interval or (None, None)
+    return {"ratio": ratio.value, "ratio_low": low, "ratio_high": high}

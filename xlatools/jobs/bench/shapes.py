@@ -1,0 +1,87 @@
+"""Timing the basic operations on shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from time import perf_counter
+from typing import Any
+
+from xlatools.diagnostics import InputError
+from xlatools.jobs.bench.environment import environment
+from xlatools.jobs.bench.record import Benchmark, Result
+from xlatools.jobs.bench.schedule import Batch, Effort, Progress, collect
+from xlatools.runtime.worker import Worker
+from xlatools.shapes import DType, Layout, Shape, parse_shape
+
+SHAPES = {
+    "empty": Shape(DType.INVALID),
+    "plain": Shape(DType.F32, (1, 2, 2)),
+    "tiled": Shape(DType.F32, (1, 2, 2), layout=Layout((2, 1, 0), tiles=((2, 128),))),
+}
+
+
+def _parse(text: str) -> None:
+    with suppress(InputError):  # no text spells the empty shape, so its refusal is timed
+        parse_shape.__wrapped__(text)
+
+
+# Each operation, and what makes its argument. A shape remembers its text, so each call gets a copy.
+_OPERATIONS: dict[str, tuple[Callable[[Any], object], Callable[[Shape], object]]] = {
+    "copy": (replace, replace),
+    "parse": (_parse, partial(Shape.text, layout=True)),
+    "print": (partial(Shape.text, layout=True), replace),
+    "hash": (hash, replace),
+}
+_CASES = list(product(_OPERATIONS, SHAPES))
+_CALLS = 100
+"""One call is too short for the clock, so a run is the mean of this many."""
+
+
+def time_case(case: int, runs: int) -> Batch:
+    name, shape = _CASES[case]
+    operation, argument_for = _OPERATIONS[name]
+    began, samples = perf_counter(), []
+    for _ in range(runs):
+        arguments = [argument_for(SHAPES[shape]) for _ in range(_CALLS)]
+        start = perf_counter()
+        for argument in arguments:
+            operation(argument)
+        samples.append((perf_counter() - start) / _CALLS)
+    return Batch(samples, perf_counter() - began)
+
+
+class _Timer:
+    """A single launch is this process. Several are workers."""
+
+    def __init__(self, effort: Effort) -> None:
+        self.worker = Worker() if effort.planned_launches > 1 else None
+
+    def launch(self) -> None:
+        self.close()
+
+    def time(self, case: int, runs: int) -> Batch:
+        if self.worker is None:
+            return time_case(case, runs)
+        batch: Batch = self.worker.call(f"{__name__}:time_case", case, runs, backend=False)
+        return batch
+
+    def close(self) -> None:
+        if self.worker:
+            self.worker.stop()
+
+
+def bench_shapes(effort: Effort, progress: Progress) -> Benchmark:
+    timer = _Timer(effort)
+    try:
+        timings = collect(timer, len(_CASES), effort, 0.1, progress)
+    finally:
+        timer.close()
+    results = [
+        Result(f"{operation} {shape}", SHAPES[shape].text(layout=True), samples)
+        for (operation, shape), samples in zip(_CASES, timings, strict=True)
+    ]
+    return Benchmark(results, environment(device="host"))

@@ -1,0 +1,161 @@
+"""Results as rows of text, for the terminal and Markdown, and as files."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xlatools.files import write_file
+from xlatools.jobs.bench.estimates import Interval, Ratio
+from xlatools.jobs.bench.record import Benchmark, Result
+from xlatools.text import bytes_text, flops_text
+
+if TYPE_CHECKING:
+    from xlatools.jobs.bench.compare import Comparison
+
+_UNITS = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9))
+
+
+class Table(NamedTuple):
+    headers: Sequence[str]
+    """One that starts with ">" is right-aligned."""
+    rows: Sequence[Sequence[str]]
+
+    @staticmethod
+    def of(rows: Sequence[Mapping[str, str]], headers: Sequence[str] = ()) -> Table:
+        """The named columns of the rows, or all of them, without those that are empty."""
+        kept = [header for header in headers or rows[0] if any(row[header] for row in rows)]
+        return Table(kept, [[row[header] for header in kept] for row in rows])
+
+
+def seconds_text(seconds: float | None) -> str:
+    """Three digits and a unit: `12.3 ms`."""
+    if seconds is None:
+        return ""
+    name, unit = _unit(seconds)
+    return f"{_digits(seconds / unit)} {name}"
+
+
+def interval_text(interval: Interval | None) -> str:
+    if interval is None:
+        return ""
+    name, unit = _unit(interval.low)
+    return f"{_digits(interval.low / unit)}-{_digits(interval.high / unit)} {name}"
+
+
+def ratio_text(ratio: Ratio | None) -> str:
+    if ratio is None:
+        return ""
+    interval = f" ({'-'.join(map(_digits, ratio.interval))})" if ratio.interval else ""
+    return f"{_digits(ratio.value)}x{interval}"
+
+
+def _unit(seconds: float) -> tuple[str, float]:
+    return next((unit for unit in _UNITS if seconds >= 0.9995 * unit[1]), _UNITS[-1])
+
+
+def _digits(number: float) -> str:
+    return f"{number:.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"
+
+
+def cells(result: Result, ratio: Ratio | None = None) -> dict[str, str]:
+    """Each figure of a result, under its header."""
+    samples = result.samples
+    least = ">=" * result.cost_is_lower_bound
+    flops = flops_text(result.flops, samples.median * 1e9) if result.flops else ""
+    traffic = result.per_second(result.bytes_accessed)
+    bus = result.per_second(result.bus_bytes)
+    algorithm = result.per_second(result.message_bytes)
+    return {
+        "name": result.name + " (portable form)" * result.portable,
+        ">median": seconds_text(samples.median),
+        ">95% interval": interval_text(samples.interval),
+        ">min": seconds_text(min(samples.all)),
+        ">runs": f"{len(samples.all):,}",
+        "ratio": ratio_text(ratio),
+        ">algbw GB/s": "" if algorithm is None else f"{algorithm / 1e9:.3f}",
+        ">busbw GB/s": "" if bus is None else f"{bus / 1e9:.3f}",
+        ">compile": seconds_text(result.compile_s),
+        ">transfer": seconds_text(result.transfer_s),
+        ">first run": seconds_text(result.first_run_s),
+        ">arithmetic": flops and least + flops,
+        ">traffic": f"{least}{bytes_text(int(traffic))}/s" if traffic else "",
+        ">peak": "" if result.peak_bytes is None else bytes_text(result.peak_bytes),
+    }
+
+
+def benchmark_table(benchmark: Benchmark, headers: Sequence[str] = ()) -> Table:
+    ranking = enumerate(benchmark.ranking, 1)
+    rows = [
+        {">#": str(n) if ratio else "", **cells(result, ratio)} for n, (result, ratio) in ranking
+    ]
+    return Table.of(rows, headers)
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    return Table.of(
+        [
+            {
+                "name": pair.new.name,
+                ">old": seconds_text(pair.old.samples.median),
+                ">new": seconds_text(pair.new.samples.median),
+                "new / old": ratio_text(pair.ratio),
+                "verdict": pair.verdict,
+            }
+            for pair in comparison.pairs
+        ]
+    )
+
+
+def format_of(path: str) -> str:
+    """`csv` or `markdown` by a file's extension; otherwise `json`."""
+    extension = os.path.splitext(path)[1].lower()
+    return {".csv": "csv", ".md": "markdown", ".markdown": "markdown"}.get(extension, "json")
+
+
+def save(path: str, document: Mapping[str, Any], table: Table) -> None:
+    match format_of(path):
+        case "csv":
+            write_file(path, _csv(document["results"]))
+        case "markdown":
+            write_file(path, _markdown(table))
+        case _:
+            write_file(path, json.dumps(document, allow_nan=False, indent=1) + "\n")
+
+
+def _csv(results: Sequence[Mapping[str, Any]]) -> str:
+    """The JSON keys that hold one value, and a column for each swept name."""
+    rows = [
+        {key: value for key, value in result.items() if not isinstance(value, list | dict)}
+        | {f"parameter_{key}": value for key, value in result.get("parameters", {}).items()}
+        for result in results
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}))
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """Text that a spreadsheet will not take for a formula."""
+    is_formula = isinstance(value, str) and re.match(r"[=+\-@\t\r](?![0-9.]*\Z)", value)
+    return f"'{value}" if is_formula else value
+
+
+def _markdown(table: Table) -> str:
+    rows = [
+        [header.lstrip(">") for header in table.headers],
+        ["---:" if header.startswith(">") else ":---" for header in table.headers],
+        *([_escaped(cell) for cell in row] for row in table.rows),
+    ]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
