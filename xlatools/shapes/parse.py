@@ -11,22 +11,28 @@ Shapes that XLA parses but that mean nothing, such as the layout `{0,0}`, are re
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from math import prod
+from itertools import accumulate
+from operator import mul
 from typing import Any, TypeVar
 
 from xlatools import limits
 from xlatools.diagnostics import InputError, Span, did_you_mean
 from xlatools.shapes.dtypes import ARRAY_TYPES, DType
+from xlatools.shapes.memory import padded_bytes
 from xlatools.shapes.shape import COMBINE, UNBOUNDED, Layout, ProgramShape, Shape
 from xlatools.text import braced, counted, shortened
 
 T = TypeVar("T")
+
+TILE_ENTRIES = 64
+"""The limit on the numbers in all the tiles of one layout."""
 
 _INT64_MAX = (1 << 63) - 1
 _TOKEN = re.compile(
     r"(?:\s+|/\*.*?\*/|//[^\n]*)*+(->|<=|-?[0-9]+|%?[A-Za-z_](?:[\w.]|-(?!>))*|.|\Z)",
     re.DOTALL | re.ASCII,
 )
+_NAME = re.compile(r"(?:\(unknown\)\s*|%?([^:,()\[\]{}\ud800-\udfff]+)):")
 _TYPES = {dtype.value: dtype for dtype in (*ARRAY_TYPES, DType.TOKEN, DType.OPAQUE)}
 _ATTRIBUTES = ("D", "T", "L", "#", "*", "E", "S", "SC", "P", "M")
 
@@ -55,6 +61,12 @@ def parse_program_shape(text: str) -> ProgramShape:
     return ProgramShape(tuple(p[1] for p in parameters), result, tuple(p[0] for p in parameters))
 
 
+def parse_either(text: str) -> Shape | ProgramShape:
+    """A program shape if the text has an arrow outside its comments, else a shape."""
+    is_program = "->" in text and "->" in _TOKEN.findall(text)
+    return parse_program_shape(text) if is_program else parse_shape(text)
+
+
 def parse_dtype(text: str) -> DType:
     """The array element type with this name. Raises InputError."""
     if text not in _TYPES or not _TYPES[text].is_array:
@@ -68,6 +80,16 @@ def _type_hint(word: str) -> str:
     if known := (_TYPES | by_other_name).get(word.lower()):
         return f"write it as {known}"
     return did_you_mean(word, _TYPES) or "types are written like f32, bf16, s32, u8, pred and c64"
+
+
+def _is_too_large(array: Shape) -> bool:
+    if 0 in array.dims:
+        return False
+    sizes = [size for size in array.dims if size != UNBOUNDED]
+    if any(count > _INT64_MAX for count in accumulate(sizes, mul, initial=array.dtype.itemsize)):
+        return True
+    grows = array.layout.tiles or array.layout.element_bits
+    return bool(grows) and array.is_bounded and padded_bytes(array) > _INT64_MAX
 
 
 class _Parser:
@@ -128,11 +150,11 @@ class _Parser:
         return int(self.advance())
 
     def parameter(self) -> tuple[str, Shape]:
-        named = re.compile(r"(?:\(unknown\)|%?([\w.\-]+))\s*:").match(self.text, self.start)
+        named = _NAME.match(self.text, self.start)
         if named:
             self.end = named.end()
             self.advance()
-        return (named and named[1]) or "", self.shape()
+        return ((named and named[1]) or "").rstrip(), self.shape()
 
     def shape(self, depth: int = 0) -> Shape:
         if depth > limits.NESTING:
@@ -168,12 +190,14 @@ class _Parser:
             if dims:
                 raise self.error("rank", f"{dtype} has no dimensions", f"write {dtype}[]", since)
             return Shape(dtype)
-        if prod(size for size in dims if size != UNBOUNDED) * dtype.itemsize > _INT64_MAX:
+        if self.token == "{":
+            shape = Shape(dtype, dims, dynamic, self.layout(len(dims)))
+        else:
+            shape = Shape(dtype, dims, dynamic)
+        if _is_too_large(shape):
             message = "the array's size in bytes does not fit in 64 bits"
-            raise self.error("range", message, "use smaller dimensions", since)
-        if self.token != "{":
-            return Shape(dtype, dims, dynamic)
-        return Shape(dtype, dims, dynamic, self.layout(len(dims)))
+            raise self.error("range", message, "use smaller dimensions or tiles", since)
+        return shape
 
     def dimension(self) -> tuple[int, bool]:
         if self.accept("?"):
@@ -203,8 +227,12 @@ class _Parser:
         fields: dict[str, Any] = {}
         if self.accept("D"):
             self.bracketed(lambda: self.separated(self.level_type, ")"))
+        since = self.start
         if self.accept("T"):
             fields["tiles"] = self.groups(self.tile)
+            if sum(map(len, fields["tiles"])) > TILE_ENTRIES:
+                message = f"the tiles have more entries than the limit of {TILE_ENTRIES}"
+                raise self.error("layout", message, "compilers use up to three short tiles", since)
         if self.accept("L"):
             fields["tail_alignment"] = self.bracketed(lambda: self.number("an alignment", 1))
         if self.accept("#"):
@@ -256,6 +284,8 @@ class _Parser:
         return self.dtype()
 
     def split(self, rank: int) -> tuple[int, tuple[int, ...]]:
+        if not rank:
+            raise self.error("layout", "a scalar has no dimension to split", "leave out SC(...)")
         axis = self.number("a split dimension", 0, rank - 1)
         self.expect(":")
         return axis, self.separated(lambda: self.number("a split index"), ")")

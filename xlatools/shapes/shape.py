@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from math import prod
 
+from xlatools.diagnostics import InputError
 from xlatools.shapes.dtypes import DType
+from xlatools.text import braced, comma_separated, counted
 
 UNBOUNDED = -(1 << 63)
 """The size of a `?` dimension."""
@@ -142,6 +144,43 @@ class Shape:
             return Shape.tuple_of(child.map_leaves(change) for child in self.children)
         return change(self)
 
+    def subshapes(self) -> Iterator[tuple[tuple[int, ...], Shape]]:
+        """Itself and everything in it, outermost first, each with the path that leads to it."""
+        yield (), self
+        for i, child in enumerate(self.children):
+            for path, shape in child.subshapes():
+                yield (i, *path), shape
+
+    def subshape(self, path: Sequence[int]) -> Shape:
+        """What these tuple indices lead to, outermost first."""
+        shape = self
+        for i in path:
+            if not 0 <= i < len(shape.children):
+                raise InputError("shape.path", f"{self} has no subshape {braced(path)}")
+            shape = shape.children[i]
+        return shape
+
+    def with_subshape(self, path: Sequence[int], shape: Shape) -> Shape:
+        """A copy that has `shape` at this path."""
+        self.subshape(path)
+        if not path:
+            return shape
+        children = list(self.children)
+        children[path[0]] = children[path[0]].with_subshape(path[1:], shape)
+        if self.dtype is DType.BUFFER and not children[0].is_array:
+            raise InputError("shape.buffer", f"a buffer holds an array, not {shape}")
+        return replace(self, children=tuple(children))
+
+    def with_dynamic(self, axis: int, dynamic: bool = True) -> Shape:
+        """A copy in which this dimension is dynamic, or static. The layout stays."""
+        if not 0 <= axis < self.rank:
+            message = f"{self} has {counted(self.rank, 'dimension')}, and none is number {axis}"
+            raise InputError("shape.dimension", message)
+        if self.dims[axis] == UNBOUNDED and not dynamic:
+            message = f"dimension {axis} of {self} has no size, so it cannot be static"
+            raise InputError("shape.unbounded", message)
+        return replace(self, dynamic=(*self.dynamic[:axis], dynamic, *self.dynamic[axis + 1 :]))
+
     def with_dtype(self, dtype: DType) -> Shape:
         """The same dimensions with another element type, in the default layout."""
         return Shape(dtype, self.dims, self.dynamic)
@@ -224,7 +263,7 @@ class ProgramShape:
         object.__setattr__(self, "names", self.names + ("",) * missing)
 
     def text(self, *, layout: bool = False) -> str:
-        parameters = ", ".join(
+        parameters = comma_separated(
             f"{name or '(unknown)'}: {shape.text(layout=layout)}"
             for name, shape in zip(self.names, self.parameters, strict=True)
         )

@@ -1,0 +1,42 @@
+"""`shape equal`."""
+
+from typing import Annotated
+
+import typer
+
+from xlatools.shapes.equality import IGNORABLE, Difference, differences
+from xlatools.shapes.parse import parse_either
+
+from .._shared.report import Report
+from .._shared.words import labelled, read_each
+
+
+def command(
+    a: Annotated[str, typer.Argument(metavar="A", help="A shape or a program shape.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--ignore", metavar="WHAT", help=f"Any of {', '.join(IGNORABLE)}. Repeatable."
+        ),
+    ] = None,
+) -> Report:
+    """Say whether two shapes are equal, and what differs.
+
+    Example: xlatools shape equal 'f32[2,3]' 'f32[2,3]{0,1}' --ignore layout
+
+    Exits 1 if they differ. A shape without a layout is row-major.
+    """
+    first, second = read_each([a, b], parse_either)
+    words = [word.strip() for item in ignore or () for word in item.split(",")]
+    found = differences(first, second, words)
+    return Report(
+        lambda: {"equal": not found, "differences": [d._asdict() for d in found]},
+        labelled("not equal" if found else "equal", [_row(difference) for difference in found]),
+        int(bool(found)),
+    )
+
+
+def _row(difference: Difference) -> tuple[str, str]:
+    where, aspect, a, b = difference
+    return aspect, f"{a} against {b}" + f", in {where}" * bool(where)

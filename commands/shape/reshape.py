@@ -1,0 +1,61 @@
+"""`shape reshape`."""
+
+from itertools import pairwise
+from typing import Annotated
+
+import typer
+
+from xlatools.shapes import Shape, parse_shape
+from xlatools.shapes.reshape import explain_reshape
+from xlatools.text import vector_text
+
+from .._shared.report import Report
+from .._shared.words import labelled, read_each
+
+_VERDICTS = {True: "yes", False: "no", None: "cannot tell"}
+
+
+def command(
+    a: Annotated[str, typer.Argument(metavar="A", help="The operand's shape.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The result's shape.")],
+) -> Report:
+    """Show what a reshape merges and splits, and if it is free.
+
+    Example: xlatools shape reshape 'f32[2,5,1,3]' 'f32[1,10,3,1]'
+
+    A reshape is free (a bitcast) if every element keeps its place in memory. Layouts and tiles
+    count.
+    """
+    operand, result = read_each([a, b], parse_shape)
+    reshape = explain_reshape(operand, result)
+    rows = [
+        _group(operand, range(i, next_i), result, range(j, next_j))
+        for (i, j), (next_i, next_j) in pairwise(reshape.common_factors)
+    ]
+    rows.append(("common factors", " ".join(map(vector_text, reshape.common_factors))))
+    rows.append(("free", f"{_VERDICTS[reshape.is_bitcast]}: {reshape.reason}"))
+    title = f"{operand.text(layout=True)} -> {result.text(layout=True)}"
+    dynamic = not (operand.is_static and result.is_static)
+    notes = [
+        "dynamic dimensions are taken at their bounds; at smaller sizes data may move"
+    ] * dynamic
+    return Report(reshape._asdict, labelled(title, rows), notes=notes)
+
+
+def _group(a: Shape, before: range, b: Shape, after: range) -> tuple[str, str]:
+    if not before or not after:
+        verb = "drops" if before else "adds"
+    elif len(before) == 1:
+        verb = "keeps" if len(after) == 1 else "splits"
+    else:
+        verb = "merges" if len(after) == 1 else "regroups"
+    sides = (
+        f"{_axes_text(axes)} of {name} ({' x '.join(str(shape.dims[axis]) for axis in axes)})"
+        for name, shape, axes in (("A", a, before), ("B", b, after))
+        if axes
+    )
+    return verb, " -> ".join(sides)
+
+
+def _axes_text(axes: range) -> str:
+    return f"dim {axes[0]}" if len(axes) == 1 else f"dims {axes[0]}-{axes[-1]}"

@@ -1,0 +1,119 @@
+"""`shape scan`."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from xlatools.files import display_name, read_text
+from xlatools.shapes.memory import padded_bytes
+from xlatools.shapes.scan import Finding, scan
+from xlatools.text import bytes_text, counted, listed, shortened
+
+from .._shared.report import Report, printable
+from ._describe import growth_text, padding_json, padding_rows, to_json
+
+_SHOWN = 10
+_NOTHING = (
+    "found no shapes; recent TPU compilers put their memory report in their log, not in the "
+    "exception, so run again with TPU_STDERR_LOG_LEVEL=0 and scan that output"
+)
+_NO_TILES = (
+    "the text shows no tiles and no padding; `shape --target tpu:v5e SHAPE` says what a TPU "
+    "would do with a shape"
+)
+
+
+def command(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="An out-of-memory report, any log or dump, or -.")
+    ],
+    top: Annotated[
+        int | None,
+        typer.Option(
+            "--top", metavar="N", min=1, help=f"List N shapes. Default: {_SHOWN}; in JSON, all."
+        ),
+    ] = None,
+) -> Report:
+    """Rank the shapes in an out-of-memory report by bytes wasted.
+
+    Example: xlatools shape scan oom.log
+
+    Says which dimension of each is padded, and which order of dimensions would be padded least.
+    """
+    findings, warnings = scan(read_text(file), display_name(file))
+    allocated = [finding for finding in findings if finding.allocations]
+    wasted = sum(finding.total_wasted_bytes for finding in allocated or findings)
+    count = sum(finding.allocations for finding in allocated)
+    scope = counted(count, "allocation") if count else "one array of each"
+    summary = f"{counted(len(findings), 'shape')}; padding wastes {bytes_text(wasted)} in {scope}\n"
+    notes = [] if findings else [_NOTHING]
+    if findings and not any(f.wasted_bytes or f.shape.layout.tiles for f in findings):
+        notes.append(_NO_TILES)
+    return Report(
+        lambda: {
+            "shapes": [_to_json(finding) for finding in findings[:top]],
+            "allocations": count,
+            "wasted_bytes": wasted,
+        },
+        summary + _table(findings, top or _SHOWN) if findings else "",
+        notes=notes,
+        errors=warnings,
+    )
+
+
+def _is_explained(finding: Finding) -> bool:
+    """Whether its layout, printed or inferred, has the size that the report gives."""
+    return padded_bytes(finding.likely or finding.shape) == finding.padded_bytes
+
+
+def _to_json(finding: Finding) -> dict[str, Any]:
+    unknown = {"padding": None, "least_padded": None}
+    return {
+        **to_json(finding.shape),
+        **(padding_json(finding.likely or finding.shape) if _is_explained(finding) else unknown),
+        "bytes": finding.bytes,
+        "padded_bytes": finding.padded_bytes,
+        "wasted_bytes": finding.wasted_bytes,
+        "allocations": finding.allocations,
+        "total_wasted_bytes": finding.total_wasted_bytes,
+        "line": finding.line,
+        "operator": finding.operator,
+        "likely_layout": finding.likely and str(finding.likely.layout),
+        "shared_with": [shape.text() for shape in finding.shared_with],
+    }
+
+
+def _table(findings: Sequence[Finding], most: int) -> str:
+    row = "{:>10} {:>10} {:>8} {:>5}  {}".format
+    lines = ["", row("wasted", "each takes", "growth", "count", "shape")]
+    for finding in findings[:most]:
+        shape = finding.shape
+        lines.append(
+            row(
+                bytes_text(finding.total_wasted_bytes),
+                bytes_text(finding.padded_bytes),
+                growth_text(finding.bytes, finding.padded_bytes) if finding.bytes else "-",
+                finding.allocations or "-",
+                shape.text(layout=shape != shape.without_layout()),
+            )
+        )
+        lines += (f"{'':12}{label}: {text}" for label, text in _details(finding))
+    if len(findings) > most:
+        lines.append(f"and {len(findings) - most:,} more; --top N shows them")
+    return "".join(printable(line) + "\n" for line in lines)
+
+
+def _details(finding: Finding) -> list[tuple[str, str]]:
+    rows = []
+    if finding.operator:
+        rows.append(("operator", shortened(finding.operator, 58)))
+    if not finding.wasted_bytes:
+        return rows
+    if finding.shared_with:
+        rows.append(("shared with", listed(finding.shared_with, 2)))
+    if finding.likely:
+        rows.append(("likely layout", f"{finding.likely.layout}, judging by the size"))
+    if not _is_explained(finding):
+        return [*rows, ("cause", "unknown: the size is the report's, not the layout's")]
+    return rows + padding_rows(finding.likely or finding.shape)

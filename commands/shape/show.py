@@ -1,0 +1,60 @@
+"""`shape show`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from xlatools.shapes import ProgramShape, Shape
+from xlatools.shapes.parse import parse_either
+
+from .._shared.report import Report
+from .._shared.words import read_each, with_stdin
+from ._describe import shapes_report
+
+
+def command(
+    shapes: Annotated[
+        list[str],
+        typer.Argument(metavar="SHAPE...", help="Shapes or program shapes; - reads one a line."),
+    ],
+    target: Annotated[
+        str | None,
+        typer.Option(
+            "--target", metavar="TARGET", help="Use the layouts that this compiler picks: tpu:v5e."
+        ),
+    ] = None,
+) -> Report:
+    """Describe shapes: size, padding and order in memory.
+
+    Example: xlatools shape 'f32[65536,2]{1,0:T(8,128)}'
+
+    Names the dimensions that tiles pad, and the order of dimensions that would be padded least.
+    The word `show` may be left out.
+    """
+    parsed = read_each(with_stdin(shapes, str.splitlines), parse_either)
+    if target is None:
+        return shapes_report(parsed)
+    return shapes_report(_laid_out(parsed, target), target=target)
+
+
+def _laid_out(shapes: Sequence[Shape | ProgramShape], target: str) -> list[Shape | ProgramShape]:
+    """The shapes, with the compiler's layout for each array in them."""
+    from xlatools.jobs.compile import target_shapes
+
+    parts = (
+        x for s in shapes for x in ([s] if isinstance(s, Shape) else [*s.parameters, s.result])
+    )
+    arrays = list(dict.fromkeys(x for part in parts for _, x in part.subshapes() if x.is_array))
+    chosen = dict(zip(arrays, target_shapes(arrays, target), strict=True))
+
+    def changed(shape: Shape) -> Shape:
+        return chosen.get(shape) or replace(shape, children=tuple(map(changed, shape.children)))
+
+    return [
+        changed(shape)
+        if isinstance(shape, Shape)
+        else ProgramShape(tuple(map(changed, shape.parameters)), changed(shape.result), shape.names)
+        for shape in shapes
+    ]

@@ -1,0 +1,123 @@
+"""Shapes in the memory reports of TPUs and GPUs, however they were logged."""
+
+import json
+
+import pytest
+from support import FIXTURES
+
+from xlatools.shapes.scan import scan
+
+MIB, GIB = 1 << 20, 1 << 30
+
+ALLOCATIONS = """\
+Ran out of memory in memory space hbm. Used 17.10G of 15.75G hbm.
+  Largest program allocations in hbm:
+
+  1. Size: 8.00G
+     Operator: op_name="jit(step)/attend/dot_general" source_file="model.py" source_line=7
+     Shape: f32[2048,1024,1024]{2,1,0:T(8,128)}
+     Unpadded size: 8.00G
+     XLA label: %fusion.1 = f32[2048,1024,1024]{2,1,0:T(8,128)} fusion(bf16[64,3]{1,0:T(8,128)(2,1)} %p)
+     ==========================
+
+  2. Size: 512.00M
+     Operator: op_name="jit(step)/one_hot"
+     Shape: s32[1048576,10]{1,0:T(8,128)}
+     Unpadded size: 40.00M
+     Extra memory due to padding: 472.00M (12.8x expansion)
+     XLA label: %iota.2 = s32[1048576,10]{1,0:T(8,128)} iota(), iota_dimension=1
+     ==========================
+
+  3. Size: 512.00M
+     Shape: f32[1048576,64]{1,0:T(8,128)}
+     Unpadded size: 256.00M
+     XLA label: %copy.3 = f32[1048576,64]{1,0:T(8,128)} copy(%x)
+     ==========================
+
+  4. Size: 512.00M
+     Shape: f32[1048576,64]{1,0:T(8,128)}
+     Unpadded size: 256.00M
+     ==========================
+"""
+
+
+def ranking(text):
+    findings, warnings = scan(text)
+    assert not warnings
+    return [(str(f.shape), f.allocations, f.total_wasted_bytes, f.operator) for f in findings]
+
+
+@pytest.mark.parametrize(
+    "logged",
+    [
+        str,
+        json.dumps,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", " "),
+        lambda text: text.replace("\n", "\n2031-05-04 09:05:40.72: E 1578 xla_util.cc:76] "),
+        lambda text: text.replace("\n", "\n\x1b[36m(worker pid=4)\x1b[0m "),
+    ],
+    ids=["plain", "escaped", "crlf", "one line", "prefixed", "coloured"],
+)
+def test_allocations_count_and_mentions_do_not(logged):
+    assert ranking(logged(ALLOCATIONS)) == [
+        ("f32[1048576,64]", 2, 512 * MIB, None),
+        ("s32[1048576,10]", 1, 472 * MIB, "jit(step)/one_hot"),
+        ("bf16[64,3]", 0, 64 * 125 * 2, None),
+        ("f32[2048,1024,1024]", 1, 0, "jit(step)/attend/dot_general"),
+    ]
+
+
+def test_a_report_without_layouts_blames_the_array_that_explains_the_size():
+    # The program had f32[33554432,3] and f32[4096,1024,10] constrained to row-major order.
+    first, second, *_ = scan((FIXTURES / "reports/tpu-oom.log").read_text()).findings
+    assert first.likely.text(layout=True) == "f32[33554432,3]{1,0:T(8,128)}"
+    assert (first.padded_bytes, first.bytes, first.line) == (16 * GIB, 384 * MIB, 7)
+    assert sorted(map(str, first.shared_with)) == ["bf16[512,1000,1000]", "f32[4096,1024,10]"]
+    assert second.likely.text(layout=True) == "f32[4096,1024,10]{2,1,0:T(8,128)}"
+    assert second.wasted_bytes == 2 * GIB - 160 * MIB
+
+
+def test_the_reports_sizes_beat_the_layouts():
+    text = (
+        "1. Size: 64.0K\n Shape: f32[128,6]{1,0}\n Unpadded size: 3.0K\n =======\n"
+        "2. Size: 4.00M\n Shape: pred[1024,1024]{1,0:T(8,128)E(32)}\n Unpadded size: 1.00M\n"
+        "3. Size: 7.00M\n Shape: f32[10,10]\n"
+    )
+    assert [
+        (str(f.shape), f.bytes, f.padded_bytes, bool(f.likely)) for f in scan(text).findings
+    ] == [
+        ("f32[10,10]", 400, 7 * MIB, False),
+        ("pred[1024,1024]", MIB, 4 * MIB, False),
+        ("f32[128,6]", 3072, 65536, True),
+    ]
+
+
+def test_gpu_buffers_are_ranked_by_size():
+    text = (
+        "Peak buffers:\n\tBuffer 1:\n\t\tSize: 1.1KiB\n\t\tEntry Parameter Subshape: f32[17,17]\n"
+        '\t\t=======\n\tBuffer 2:\n\t\tSize: 3.81MiB\n\t\tOperator: op_name="jit(f)/mul"\n'
+        "\t\tXLA Label: fusion\n\t\tShape: f32[1000,1000]\n\t\t=======\n"
+        "\tBuffer 3:\n\t\tSize: 16B\n\t\tShape: (f32[5], s32[5])\n"
+    )
+    assert ranking(text) == [
+        ("f32[1000,1000]", 1, 0, "jit(f)/mul"),
+        ("f32[17,17]", 1, 0, None),
+        ("f32[5]", 0, 0, None),
+        ("s32[5]", 0, 0, None),
+    ]
+
+
+def test_only_shapes_are_taken_for_shapes():
+    text = r"buf32[3] x.u8[2] f32[n] float32[2] 'u8[1]'\ns8[2]{0}, s16[2] {1, 2}" "\x1b[1mc64[1]"
+    assert [shape for shape, *_ in ranking(text)] == ["c64[1]", "s16[2]", "s8[2]", "u8[1]"]
+
+
+@pytest.mark.parametrize(
+    "broken",
+    ["f32[9,2]{1,0:T(8,1...", "f32[9,2]{1,0:T(8,128)", "f32[9,2...", "f32[2,2]{0,0}", "f32[?]"],
+)
+def test_what_cannot_be_sized_is_a_warning_and_not_a_wrong_size(broken):
+    findings, [warning] = scan(f"u8[1]\nSize: 4.0K Shape: {broken}", "log")
+    assert [str(finding.shape) for finding in findings] == ["u8[1]"]
+    assert (warning.place, warning.is_error) == ("log:2:19", False)

@@ -1,0 +1,194 @@
+"""The shapes in an out-of-memory report or any other log, ranked by the bytes that they waste.
+
+Nothing here depends on where lines start, so prefixes of log lines and escaped newlines do no harm.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+from xlatools.diagnostics import Diagnostic, InputError, Source, Span
+from xlatools.shapes.dtypes import ARRAY_TYPES
+from xlatools.shapes.memory import data_bytes, padded_bytes
+from xlatools.shapes.padding import reorderings
+from xlatools.shapes.parse import parse_shape
+from xlatools.shapes.shape import Shape
+from xlatools.text import shortened
+
+# A shape does not start inside a word, but may follow an escaped newline or a colour code.
+_SHAPE = re.compile(
+    rf"(?=[bcfpsu])(?:(?<![\w.%])|(?<=\\[nt])|(?<=[\d\[]m))(?:{'|'.join(ARRAY_TYPES)})"
+    r"\[[\d,<=?\s]{0,999}+(?:\](?:\{(?=[\d:.])[\w,:()*#+~\s]{0,999}+\}?)?|(?=\.\.\.|\Z))",
+    re.ASCII,
+)
+_AMOUNT = r"(?P<number>\d{1,20}(?:\.(?P<decimals>\d{1,9}))?) ?(?P<unit>[KMGTPE]|(?=B))"
+_ENTRY = re.compile(rf"Size: +{_AMOUNT}", re.ASCII)
+_UNPADDED = re.compile(rf"Unpadded size: +{_AMOUNT}", re.ASCII)
+_ENTRY_SHAPE = re.compile(r"(?:Shape|Subshape):\s+")
+_OPERATOR = re.compile(r'op_name=\\?"(.{0,999}?)\\?"')
+_ROW = re.compile(
+    rf"%\); *{_AMOUNT}i?B; *\d+; *\d+; *(?P<shapes>[^\n\\]*)",
+    re.ASCII,
+)
+_TUPLE = re.compile(r"\([^()]*\)")
+
+# The first tile of a TPU layout, likeliest first. Later tiles only pack, and add no padding.
+_TPU_TILES = [*((rows, 128) for rows in (8, 4, 2, 1, 16, 32, 64)), (128,), (256,), (512,), (1024,)]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An array shape in a log. Sizes are of one array, and are the report's where it has them."""
+
+    shape: Shape
+    bytes: int
+    padded_bytes: int
+    line: int
+    """Where it first appears."""
+    allocations: int = 0
+    """How many of the report's allocations are like it; 0 if it is only mentioned."""
+    operator: str | None = None
+    """The op_name of the first of them."""
+    likely: Shape | None = None
+    """If the report shows no tiles, the shape in a TPU layout that has the reported size."""
+    shared_with: tuple[Shape, ...] = ()
+    """Other arrays that use the same allocation at other times."""
+
+    @property
+    def wasted_bytes(self) -> int:
+        return self.padded_bytes - self.bytes
+
+    @property
+    def total_wasted_bytes(self) -> int:
+        return self.wasted_bytes * max(self.allocations, 1)
+
+
+class Scan(NamedTuple):
+    findings: list[Finding]
+    """The most wasteful first; among equals, the largest."""
+    warnings: list[Diagnostic]
+    """What looked like a shape, but was cut off, invalid or of unknown size."""
+
+
+class _Amount(NamedTuple):
+    """A size as a report rounds it, such as `1.09G`."""
+
+    bytes: int
+    slack: int
+
+    @staticmethod
+    def of(match: re.Match[str]) -> "_Amount":
+        unit = 1024 ** ("KMGTPE".index(match["unit"]) + 1) if match["unit"] else 1
+        slack = unit // (2 * 10 ** len(match["decimals"] or "")) + unit // 1024
+        return _Amount(round(float(match["number"]) * unit), slack)
+
+    def allows(self, count: int) -> bool:
+        return abs(count - self.bytes) <= self.slack
+
+
+def scan(text: str, name: str | None = None) -> Scan:
+    """Every distinct array shape in the text. `name` is the file's, for warnings."""
+    source = Source(name, text)
+    entries = sorted([*_entries(source), *_rows(source)], key=lambda finding: finding.line)
+    first: dict[tuple[Shape, int], Finding] = {}
+    for entry in entries:
+        first.setdefault((entry.shape, entry.padded_bytes), entry)
+    counts = Counter((entry.shape, entry.padded_bytes) for entry in entries)
+    findings = [replace(entry, allocations=counts[key]) for key, entry in first.items()]
+
+    known = {finding.shape for finding in findings}
+    spellings: dict[str, int] = {}
+    for match in _SHAPE.finditer(text):
+        spellings.setdefault(match[0], match.start())
+    warnings = []
+    for spelling, start in spellings.items():
+        try:
+            shape = _sized(spelling)
+        except InputError as error:
+            message = f"skipped {shortened(spelling)}: {error.diagnostics[0].message}"
+            span = Span(source, start, start + len(spelling))
+            warnings.append(Diagnostic("scan.skipped", message, span=span, severity="warning"))
+            continue
+        if shape not in known:
+            known.add(shape)
+            line = source.position(start).line
+            findings.append(Finding(shape, data_bytes(shape), padded_bytes(shape), line))
+    findings.sort(key=lambda f: (-f.total_wasted_bytes, -f.padded_bytes, f.line))
+    return Scan(findings, warnings)
+
+
+def _sized(spelling: str) -> Shape:
+    shape = parse_shape(spelling)
+    if not shape.is_bounded:
+        raise InputError("shape.unbounded", "its size is unknown")
+    return shape
+
+
+def _shapes(matches: Iterable[re.Match[str] | None]) -> list[Shape]:
+    """The valid ones. The others get their warning with the shapes that are only mentioned."""
+    shapes = []
+    for match in filter(None, matches):
+        with suppress(InputError):
+            shapes.append(_sized(match[0]))
+    return shapes
+
+
+def _entries(source: Source) -> Iterator[Finding]:
+    """The entries under "Largest program allocations" on a TPU, and "Peak buffers" on a GPU."""
+    text = source.text
+    sizes = list(_ENTRY.finditer(text))
+    for size, end in zip(sizes, [*(m.start() for m in sizes[1:]), len(text)], strict=False):
+        block = text[size.end() : end].partition("=====")[0]
+        label = _ENTRY_SHAPE.search(block)
+        if label and (shapes := _shapes([_SHAPE.match(block, label.end())])):
+            line = source.position(size.end() + label.end()).line
+            finding = _allocation(shapes, _Amount.of(size), line)
+            stated = _UNPADDED.search(block)
+            if stated and not (unpadded := _Amount.of(stated)).allows(finding.bytes):
+                finding = replace(finding, bytes=min(unpadded.bytes, finding.padded_bytes))
+            operator = _OPERATOR.search(block)
+            yield replace(finding, operator=operator and operator[1])
+
+
+def _rows(source: Source) -> Iterator[Finding]:
+    """The rows of a memory usage report: a size, and the shapes that take turns in it."""
+    for row in _ROW.finditer(source.text):
+        arrays = _TUPLE.sub("", row["shapes"])  # a tuple's own buffer holds only pointers
+        if shapes := _shapes(_SHAPE.finditer(arrays)):
+            yield _allocation(shapes, _Amount.of(row), source.position(row.start()).line)
+
+
+def _allocation(shapes: list[Shape], size: _Amount, line: int) -> Finding:
+    """The allocation, under the name of the array that best accounts for its size."""
+    shapes = sorted(shapes, key=data_bytes, reverse=True)
+
+    def finding(shape: Shape, used: int, padded: int, likely: Shape | None = None) -> Finding:
+        others = tuple(other for other in shapes if other is not shape)
+        return Finding(shape, min(used, padded), padded, line, 1, None, likely, others)
+
+    for shape in shapes:
+        if size.allows(padded_bytes(shape)):
+            return finding(shape, data_bytes(shape), padded_bytes(shape))
+    for tile, shape in product(_TPU_TILES, shapes):
+        for likely in _tpu_layouts(shape, tile):
+            if size.allows(padded_bytes(likely)):
+                return finding(shape, data_bytes(likely), padded_bytes(likely), likely)
+    return finding(shapes[0], data_bytes(shapes[0]), size.bytes)
+
+
+def _tpu_layouts(shape: Shape, tile: tuple[int, ...]) -> Iterator[Shape]:
+    """The layouts with this tile that a TPU may give an array that was printed without tiles."""
+    if shape.layout.tiles or (len(tile) == 2) != (shape.rank > 1):
+        return
+    rows, bits = tile[0] if shape.rank > 1 else 8, shape.dtype.bits
+    if rows > max(8, 256 // bits):  # only narrow types have tall tiles
+        return
+    layout = replace(shape.layout, tiles=(tile,), element_bits=bits if bits < 8 else 0)
+    for likely in reorderings(replace(shape, layout=layout)) or ():
+        # A short tile is for a short dimension.
+        if rows >= 8 or likely.dims[likely.layout.minor_to_major[1]] <= rows:
+            yield likely
