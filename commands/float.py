@@ -1,0 +1,145 @@
+"""`float`."""
+
+from decimal import Decimal
+from fractions import Fraction
+from math import isfinite
+from typing import Annotated, Any
+
+import typer
+
+from xlatools.diagnostics import InputError
+from xlatools.shapes import DType
+from xlatools.shapes.parse import parse_dtype
+from xlatools.text import shortened
+from xlatools.values.exact import Float, Reading, float_format, read_bits, read_float, split_f64
+
+from ._shared.report import Report
+from ._shared.words import labelled, read_each, with_stdin
+
+
+def command(
+    values: Annotated[
+        list[str],
+        typer.Argument(metavar="VALUE...", help="0.1, -2e-3, 1/3, 0x1.8p3, inf, -nan(0x1), or -."),
+    ],
+    type_name: Annotated[
+        str | None,
+        typer.Option("--type", metavar="TYPE", help="f32 (the default), bf16, f8e4m3fn, ..."),
+    ] = None,
+    bits: Annotated[
+        bool, typer.Option("--bits", help="The values are bit patterns, such as 0x3f80.")
+    ] = False,
+    split: Annotated[
+        bool, typer.Option("--split", help="Read f64 values, and split each into two f32.")
+    ] = False,
+) -> Report:
+    """Show a number's text, bits and neighbours in a float type.
+
+    Example: xlatools float 0.1 '-nan(0x1)' --type bf16
+
+    A number is rounded once, straight to the type. Its text is XLA's, and reads back as the same
+    bits.
+    """
+    dtype = (DType.F64 if split else DType.F32) if type_name is None else parse_dtype(type_name)
+    float_format(dtype)
+    if split and dtype is not DType.F64:
+        raise InputError("usage", f"--split takes f64 values, not {dtype}", "leave out --type")
+    words = with_stdin(values, str.split)
+    readings = read_each(words, lambda word: (read_bits if bits else read_float)(word, dtype))
+    pairs = list(zip(words, readings, strict=True))
+    return Report(
+        lambda: {"values": [_to_json(word, reading, split) for word, reading in pairs]},
+        "\n".join(_text(word, reading, split) for word, reading in pairs),
+    )
+
+
+def _hex(value: Float) -> str:
+    return f"0x{value.bits:0{(value.dtype.bits + 3) // 4}x}"
+
+
+def _brief(value: Float | None) -> dict[str, Any] | None:
+    return None if value is None else {"text": str(value), "bits": _hex(value)}
+
+
+def _quotient(error: Fraction | None, unit: Fraction | float | None) -> float | None:
+    """None where it is undefined, or too large for JSON."""
+    try:
+        return None if error is None or unit is None else float(error and error / Fraction(unit))
+    except OverflowError:
+        return None
+
+
+def _errors(reading: Reading) -> dict[str, float | None]:
+    return {
+        "error": _quotient(reading.error, 1),
+        "relative_error": _quotient(reading.error, reading.given),
+        "ulp_error": _quotient(reading.error, reading.value.ulp),
+    }
+
+
+def _split(value: Float) -> tuple[Float, Float, float | None]:
+    """The two parts, and their sum minus the value."""
+    high, low = split_f64(float(value))
+    return high, low, float(high) - float(value) + float(low) if isfinite(float(high)) else None
+
+
+def _to_json(word: str, reading: Reading, split: bool) -> dict[str, Any]:
+    value = reading.value
+    record = {
+        "input": word,
+        "type": value.dtype.value,
+        "text": str(value),
+        "bits": _hex(value),
+        "exact": value.exact_text,
+        "class": value.category,
+        **dict(zip(("sign", "exponent", "mantissa"), value.fields, strict=True)),
+        "rounding": reading.rounding,
+        **_errors(reading),
+        "ulp": value.ulp if isfinite(value.ulp) else None,
+        "below": _brief(value.below),
+        "above": _brief(value.above),
+    }
+    if split:
+        high, low, error = _split(value)
+        record["split"] = {"hi": _brief(high), "lo": _brief(low), "error": error}
+    return record
+
+
+def _text(word: str, reading: Reading, split: bool) -> str:
+    value, form = reading.value, float_format(reading.value.dtype)
+    digits = f"{value.bits:0{value.dtype.bits}b}"
+    point = len(digits) - form.mantissa_bits
+    sign = point - form.exponent_bits
+    fields = " ".join(filter(None, [digits[:sign], digits[sign:point], digits[point:]]))
+    rows = [("bits", f"{_hex(value)}, {value.category}"), ("fields", fields)]
+    if isfinite(float(value)):
+        rows += [("exactly", _exact_text(value)), ("ulp", f"{value.ulp:.6g}")]
+    if reading.rounding != "exact":
+        rows.append(("rounding", _rounding_text(reading)))
+    others = {"below": value.below, "above": value.above}
+    if split:
+        others["hi f32"], others["lo f32"], error = _split(value)
+    rows += [(name, f"{x} ({_hex(x)})") for name, x in others.items() if x is not None]
+    if split:
+        rows.append(("hi + lo", "is not finite" if error is None else f"is off by {error:.3g}"))
+    return labelled(f"{shortened(word, 40)} as {value.dtype} is {value}", rows)
+
+
+def _exact_text(value: Float) -> str:
+    if len(value.exact_text) <= 68:
+        return value.exact_text
+    digits, _, exponent = f"{Decimal(value.exact_text):e}".partition("e")
+    return f"{shortened(digits, 62)}e{exponent}"
+
+
+def _rounding_text(reading: Reading) -> str:
+    if reading.rounding == "overflow":
+        return (
+            f"overflow: the largest finite value is {float_format(reading.value.dtype).largest:g}"
+        )
+    if reading.rounding == "underflow":
+        return "underflow to zero"
+    error, relative, ulps = _errors(reading).values()
+    if not error or not relative or not ulps:  # beyond the range of an f64
+        return reading.rounding
+    return f"{reading.rounding} by {abs(error):.3g} ({abs(ulps):.3g} ulp, relative {abs(relative):.3g})"
