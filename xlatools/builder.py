@@ -243,7 +243,7 @@ def identity(opcode: str, dtype: DType) -> float:
     if dtype.is_inexact:
         form = FORMATS[dtype.real]
         high = float("inf") if form.has_payload else form.largest
-        low = -high
+        low = 2.0**-127 if dtype is DType.F8E8M0FNU else -high  # that type has no sign
     else:
         low, high = dtype.bounds
     all_bits = -1 if dtype.kind == "signed" else high

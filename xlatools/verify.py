@@ -1,5 +1,6 @@
 """Checking a module: every broken rule at once, without NumPy or jax."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,14 +9,18 @@ from xlatools.diagnostics import Diagnostic, InputError, did_you_mean
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ir.reader import UNKNOWN
 from xlatools.ops import Context, Op, find_op, known_opcodes
+from xlatools.ops.grid import grid_faults
 from xlatools.shapes import Shape, parse_program_shape
 from xlatools.text import listed
+
+_ALIAS = re.compile(r"\{([\d,\s]*)\}\s*:\s*\(\s*(\d+)\s*(?:,\s*\{([\d,\s]*)\})?")
 
 
 def verify(module: Module) -> list[Diagnostic]:
     """Errors and warnings, in the order of the text. A check whose premise failed is skipped."""
     context = Context.of(module)
-    findings = [*_check_header(module), *_check_calls(module)]
+    findings = [*_check_header(module), *_check_aliases(module), *_check_calls(module)]
+    findings += grid_faults(module)
     for computation in module.computations.values():
         findings += _check_parameters(computation)
         findings += _check_instructions(computation, context)
@@ -56,6 +61,42 @@ def _check_header(module: Module) -> Iterator[Diagnostic]:
         if not said.compatible(found):
             message = f"the header gives the {role} as {said}, but {module.entry_name} has {found}"
             yield Diagnostic("module.header", message, hint, module.span)
+
+
+def _check_aliases(module: Module) -> Iterator[Diagnostic]:
+    """Each output that reuses a parameter's memory exists, and takes as much of it."""
+    signature = module.signature
+    if UNKNOWN in (*signature.parameters, signature.result):
+        return
+    parameters = Shape.tuple_of(signature.parameters)
+    for entry in _ALIAS.finditer(module.attributes.get("input_output_alias", "")):
+        output = _element(signature.result, entry[1])
+        donor = _element(parameters, f"{entry[2]},{entry[3] or ''}")
+        if output is None or donor is None:
+            message = f"input_output_alias names {'an output' if output is None else 'a parameter'} that does not exist"
+        elif output.is_bounded and donor.is_bounded and _differ_in_size(output, donor):
+            message = f"input_output_alias puts an output of {output} into a parameter of {donor}"
+        else:
+            continue
+        yield Diagnostic("module.alias", message, f"correct or remove {entry[0]})", module.span)
+
+
+def _element(shape: Shape, index: str) -> Shape | None:
+    for i in map(int, re.findall(r"[0-9]{1,9}", index)):
+        if i >= len(shape.children):
+            return None
+        shape = shape.children[i]
+    return shape
+
+
+def _differ_in_size(a: Shape, b: Shape) -> bool:
+    """Tiles pad, so only arrays without them can be told apart here."""
+    plain = all(x.is_array and not x.layout.tiles for x in (a, b))
+    return (
+        plain
+        and a.size * a.dtype.itemsize != b.size * b.dtype.itemsize
+        and min(a.dtype.bits, b.dtype.bits) >= 8
+    )
 
 
 def _check_calls(module: Module) -> Iterator[Diagnostic]:

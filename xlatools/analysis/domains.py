@@ -8,8 +8,10 @@ from itertools import accumulate
 from xlatools.builder import identity
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ops import Context, make_op
+from xlatools.ops.attributes import integers
 from xlatools.ops.combiners import simple_opcode
 from xlatools.ops.control import Conditional
+from xlatools.ops.grouped import RaggedDot
 from xlatools.ops.indexing import Gather, Scatter
 from xlatools.shapes import Shape
 from xlatools.values.fills import Domain
@@ -126,6 +128,9 @@ class Domains:
             return [(1, domain), (2, domain)]
         if name == "clamp":
             return [(1, domain)]
+        if name == "negate" and instruction.shape.dtype.kind != "unsigned":
+            low, high = (None if bound is None else -bound for bound in (domain.high, domain.low))
+            return [(0, Domain(low, high, domain.distinct))]
         if name in _KEEPING_SIGN or name in ("reduce", "reduce-window"):
             positive = domain.high is None and (domain.low or 0) > 0
             kept = Domain(
@@ -153,7 +158,13 @@ class Domains:
         if name in ("batch-norm-inference", "batch-norm-grad"):
             return [(4 if name.endswith("inference") else 3, _POSITIVE)]
         if name == "set-dimension-size":
-            return [(1, Domain(0, shapes[0].dims[int(instruction.attributes["dimensions"][1:-1])]))]
+            axis = integers(instruction.attributes["dimensions"])[0]
+            return [(1, Domain(min(1, shapes[0].dims[axis]), shapes[0].dims[axis]))]
+        if name == "dynamic-reshape":
+            return [(i, Domain(size, size)) for i, size in enumerate(instruction.shape.dims, 1)]
+        if name == "ragged-dot":
+            rows = shapes[0].dims[RaggedDot(instruction, self._context).ragged]
+            return [(2, Domain(0, rows // max(shapes[2].dims[-1], 1)))]
         if name in ("dynamic-slice", "dynamic-update-slice"):
             first, window = (1, instruction.shape) if name == "dynamic-slice" else (2, shapes[1])
             room = [size - taken for size, taken in zip(shapes[0].dims, window.dims, strict=True)]

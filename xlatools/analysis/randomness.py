@@ -3,6 +3,8 @@
 from itertools import islice
 
 from xlatools.ir import Computation, Instruction, Module
+from xlatools.ops import Context
+from xlatools.ops.control import Conditional
 from xlatools.ops.random import is_unrepeatable
 from xlatools.shapes import Shape
 
@@ -23,6 +25,7 @@ def _all(shape: Shape, tainted: bool) -> Taint:
 
 class _Flow:
     def __init__(self, module: Module) -> None:
+        self.context = Context.of(module)
         self.computations = module.computations
         self.known: dict[tuple[str, tuple[Taint, ...]], Taint] = {}
 
@@ -51,6 +54,10 @@ class _Flow:
             return tuple(islice(operands[0], start, start + len(shape.arrays())))
         if name in ("call", "fusion"):
             return self.call(callees[0], operands)
+        if name == "conditional" and not any(operands[0]):
+            branches = Conditional(instruction, self.context).branches
+            results = [self.call(b, [x]) for b, x in zip(branches, operands[1:], strict=True)]
+            return tuple(map(any, zip(*results, strict=True)))
         if name == "while":
             body, condition = (
                 self.computations[instruction.attributes[k]] for k in ("body", "condition")

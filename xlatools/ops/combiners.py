@@ -11,6 +11,9 @@ from xlatools.shapes import Shape
 from xlatools.values.arrays import dtype_of, in_double, widened
 from xlatools.values.deferred import Array, np
 
+SHORT = 32
+"""XLA:CPU combines up to so many elements from left to right, and more of them as a tree."""
+
 _UFUNCS = {
     "add": "add",
     "multiply": "multiply",
@@ -35,10 +38,15 @@ def as_ufunc(computation: Computation) -> Any:
     return name and getattr(np, _UFUNCS[name])
 
 
-def accumulator(x: Array, ufunc: Any) -> Array:
-    """`x` in the type to accumulate in: f64 where each step would round."""
-    rounds = dtype_of(x).is_inexact and ufunc in (np.add, np.multiply)
-    return in_double(x) if rounds else widened(x)
+def accumulator(x: Array, ufunc: Any, *, stepwise: bool = False) -> Array:
+    """`x` in the type to accumulate in: f64 where each step would round.
+
+    With `stepwise` each step does round, to the type that XLA:CPU computes in.
+    """
+    dtype = dtype_of(x)
+    if not (dtype.is_inexact and ufunc in (np.add, np.multiply)):
+        return widened(x)
+    return (widened(x) if dtype.is_narrow else x) if stepwise else in_double(x)
 
 
 def check_combiner(op: Op, key: str, values: Sequence[Shape], rule: str = "callee") -> list[Shape]:

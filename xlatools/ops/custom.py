@@ -49,9 +49,11 @@ class CustomCall(Op):
                 self.fault(
                     "lapack", message, "use the signature that JAX emits", "custom_call_target"
                 )
-            elif operands[0].dtype is not dtype or operands[0].rank < 2:
-                message = f"{self.custom_call_target} takes matrices of {dtype}, not {operands[0]}"
-                self.fault("lapack", message, "the letter after lapack_ names the type", 0)
+            elif (a := operands[routine.matrix]).dtype is not dtype or a.rank < 2:
+                message = f"{self.custom_call_target} takes matrices of {dtype}, not {a}"
+                self.fault(
+                    "lapack", message, "the letter after lapack_ names the type", routine.matrix
+                )
             elif routine.in_place:
                 self.check_is(results[0], operands[0], "the first result", "shape", "lapack")
         return self.shape
@@ -66,7 +68,9 @@ class CustomCall(Op):
             results = found[0].batched(
                 operands, self.shape.arrays(), backend_config(self.instruction)
             )
-        except ValueError as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # each of SciPy's wrappers has a class of its own
             raise self.unsupported(
                 f"the shapes do not suit {self.custom_call_target}: {error}"
             ) from None

@@ -264,7 +264,7 @@ class Gather(_Indexed):
             for axis, (size, n) in enumerate(zip(sizes, x.shape, strict=True))
         ]
         dims = (*batch, *(sizes[axis] for axis in kept))
-        if prod(dims) == 0 or x.size == 0:
+        if prod(dims) == 0 or x.size == 0 or 0 in self.slice_sizes:
             picked = np.zeros(dims, x.dtype)
         elif any(size > n for size, n in zip(sizes, x.shape, strict=True)):
             raise self.unsupported("the slice is larger than the operand's dynamic size")
@@ -366,7 +366,7 @@ class Scatter(_Indexed):
         self, inputs: Sequence[Array], targets: Array, values: Sequence[Array]
     ) -> list[Array]:
         if ufunc := as_ufunc(self.to_apply):
-            result = np.array(accumulator(inputs[0], ufunc))
+            result = np.array(accumulator(inputs[0], ufunc, stepwise=True))
             ufunc.at(result, targets, widened(values[0]).astype(result.dtype, copy=False))
             return [result]
         results = [x.copy() for x in inputs]

@@ -26,25 +26,36 @@ class Routine(NamedTuple):
     """Its FLOPs for an n by n matrix, over n cubed."""
     in_place: bool = True
     """Whether the first result has the shape of the first operand."""
+    matrix: int = 0
+    """The position of the operand whose leading dimensions are the batch."""
 
     def batched(
         self, operands: Sequence[Array], shapes: Sequence[Shape], config: Config
     ) -> list[Array]:
+        """Raises ValueError if the shapes do not suit the routine."""
+        matrices = operands[self.matrix]
+        batch = matrices.shape[:-2]
         results = [np.zeros(shape.dims, numpy_type(shape.dtype)) for shape in shapes]
-        for at in np.ndindex(operands[0].shape[:-2]) if operands[0].size else ():
+        if any(x.shape[: len(batch)] != batch for x in (*operands, *results)):
+            raise ValueError("the batch dimensions differ")
+        for at in np.ndindex(batch) if matrices.size else ():
             values = self.function(config, *(operand[at] for operand in operands))
             for result, value in zip(results, values, strict=True):
                 if value is not None:
+                    if np.shape(value) != result.shape[len(batch) :]:
+                        raise ValueError(f"a result has the dimensions {list(np.shape(value))}")
                     result[at] = value
         return results
 
 
-def _call(name: str, a: Array, *arguments: Any, **options: Any) -> Any:
+def _routine(name: str, a: Array) -> Any:
     from scipy.linalg import get_lapack_funcs
 
-    if a.dtype.kind == "c":
-        name = COMPLEX_NAMES.get(name, name)
-    return get_lapack_funcs(name, (a,))(a, *arguments, **options)
+    return get_lapack_funcs(COMPLEX_NAMES.get(name, name) if a.dtype.kind == "c" else name, (a,))
+
+
+def _call(name: str, a: Array, *arguments: Any, **options: Any) -> Any:
+    return _routine(name, a)(a, *arguments, **options)
 
 
 def letter(config: Config, key: str, default: str) -> str:
@@ -125,6 +136,28 @@ def _gehrd(config: Config, a: Array) -> Any:
     return _call("gehrd", a, low, high, lwork=_workspace(a))
 
 
+def _ormqr(config: Config, a: Array, tau: Array, c: Array) -> Any:
+    side = "L" if config.get("left", True) else "R"
+    adjoint = ("C" if a.dtype.kind == "c" else "T") if config.get("transpose") else "N"
+    return _routine("ormqr", a)(side, adjoint, a[:, : tau.size], tau, c, _workspace(c))[:1]
+
+
+def _gees(config: Config, a: Array) -> Any:
+    wanted = letter(config, "mode", "V") == "V"
+    form, count, *values, vectors, _, info = _routine("gees", a)(
+        lambda *_: False, a, wanted, lwork=_workspace(a)
+    )
+    return form, vectors if wanted else None, *values, count, info
+
+
+def _gtsv(config: Config, below: Array, diagonal: Array, above: Array, b: Array) -> Any:
+    """JAX pads the two short diagonals to the length of the main one."""
+    if diagonal.size == 1:  # SciPy refuses empty diagonals
+        return below, diagonal, above, b / diagonal, int(diagonal[0] == 0)
+    low, diagonal, high, x, info = _call("gtsv", below[1:], diagonal, above[:-1], b)
+    return np.append(below[0], low), diagonal, np.append(high, above[-1]), x, info
+
+
 ROUTINES = {
     "potrf": Routine(_potrf, 1, 2, 1 / 3),
     "getrf": Routine(_getrf, 1, 3, 2 / 3),
@@ -137,8 +170,11 @@ ROUTINES = {
     "gesdd": Routine(_svd("gesdd"), 1, 5, 21),
     "gesvd": Routine(_svd("gesvd"), 1, 5, 21),
     "geev": Routine(_geev, 1, 5, 25, in_place=False),
+    "gees": Routine(_gees, 1, 6, 25),
+    "ormqr": Routine(_ormqr, 3, 1, 2, in_place=False),
+    "gtsv": Routine(_gtsv, 4, 5, 0, matrix=3),
 }
-COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
+COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd", "sytrd": "hetrd"}
 
 
 def lapack_target(name: str, dtype: DType) -> str:
@@ -154,7 +190,6 @@ def routine_for(target: str) -> tuple[Routine, DType] | None:
     for name, routine in ROUTINES.items():
         if lapack_target(name, dtype) == target:
             # Complex eigenvalues come as one array, not as their two parts.
-            return routine._replace(
-                results=4
-            ) if name == "geev" and dtype.is_complex else routine, dtype
+            joined = name in ("geev", "gees") and dtype.is_complex
+            return routine._replace(results=routine.results - joined), dtype
     return None

@@ -7,6 +7,7 @@ from math import prod
 
 from xlatools.ops.attributes import integers, precisions
 from xlatools.ops.base import Op, attribute, opcode
+from xlatools.ops.conversions import convert
 from xlatools.shapes import DType, Shape
 from xlatools.text import braced
 from xlatools.values.arrays import widened
@@ -14,37 +15,41 @@ from xlatools.values.deferred import Array, np
 
 
 class Product(Op):
-    """Sums of products, whose result may have a wider type than the operands."""
+    """Sums of products, which are converted to the declared type at the end."""
 
     operand_precision: tuple[str, ...] = attribute(precisions, ())
 
     def result_type(self, x: Shape, y: Shape) -> DType:
-        alike = x.dtype.kind == y.dtype.kind or (x.dtype.is_integer and y.dtype.is_integer)
-        if not alike and not self.mixes_precision:
-            self.check_same_type(x, y, 1)
+        """The declared type. XLA lets it differ from the operands', and theirs from each other."""
         if len(self.operand_precision) not in (0, 2):
             message = "operand_precision needs one entry for each of the two operands"
             self.fault("precision", message, "write {highest,highest}", "operand_precision")
-        wider = x.dtype if x.dtype.bits >= y.dtype.bits else y.dtype
-        declared = self.shape.dtype
-        loses_kind = (wider.is_complex and not declared.is_complex) or (
-            wider.is_float and not declared.is_inexact
-        )
-        return declared if declared.is_array and not loses_kind else wider
+        wider = max(x.dtype, y.dtype, key=lambda t: (t.is_complex, t.is_float, t.bits))
+        return self.shape.dtype if self.shape.is_array else wider
+
+    @property
+    def is_exact(self) -> bool:
+        return not any(x.dtype.is_inexact for x in (self.shape, *self.operand_shapes))
 
     def factors(self, x: Array, y: Array, terms: int) -> tuple[Array, Array]:
         """Both operands in a type that BLAS takes, or that wraps as the result's type does."""
-        x, y, dtype = widened(x), widened(y), self.shape.dtype
-        if dtype.is_inexact:
-            common = np.result_type(x, y, np.float64 if dtype.real is DType.F64 else np.float32)
-        else:
+        x, y = widened(x), widened(y)
+        if self.is_exact:
             bound = terms * prod(max(int(a.max(initial=0)), -int(a.min(initial=0))) for a in (x, y))
             common = np.dtype(np.float64 if bound < 1 << 53 else np.uint64)
+        else:
+            double = self.shape.dtype.real is DType.F64
+            common = np.result_type(x, y, np.float64 if double else np.float32)
         return x.astype(common, copy=False), y.astype(common, copy=False)
 
     def total(self, sums: Array) -> Array:
-        exact = not self.shape.dtype.is_inexact and sums.dtype.kind == "f"
-        return sums.astype(np.int64) if exact else sums
+        """The sums, as values that the result's type can store."""
+        dtype, sums = self.shape.dtype, np.asarray(sums)
+        if self.is_exact:
+            return sums.astype(np.int64) if sums.dtype.kind == "f" else sums
+        if not dtype.is_inexact:
+            return convert(sums, dtype)
+        return sums if dtype.is_complex else sums.real
 
 
 @opcode("dot")

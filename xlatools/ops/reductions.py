@@ -7,13 +7,10 @@ from math import prod
 from xlatools.ir import Computation
 from xlatools.ops.attributes import boolean, integer, integers
 from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
-from xlatools.ops.combiners import accumulator, as_ufunc, check_reduction
+from xlatools.ops.combiners import SHORT, accumulator, as_ufunc, check_reduction
 from xlatools.shapes import Shape
 from xlatools.values.arrays import flatten, numpy_type, widened
 from xlatools.values.deferred import Array, Value, np
-
-_IN_ORDER = 32
-"""Up to so many elements are combined from left to right, as XLA:CPU does."""
 
 
 @opcode("reduce")
@@ -44,7 +41,7 @@ class Reduce(Op):
             np.concatenate([np.broadcast_to(value, (1, *kept)), row])
             for value, row in zip(initial, rows, strict=True)
         ]
-        if count <= _IN_ORDER:
+        if count <= SHORT:
             totals = [row[0, ...] for row in rows]
             for i in range(1, count + 1):
                 totals = self.context.map(self.to_apply, [*totals, *(row[i, ...] for row in rows)])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 from xlatools.ir import Computation
 from xlatools.ops import attributes
 from xlatools.ops.attributes import WindowDimension
 from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
-from xlatools.ops.combiners import accumulator, as_ufunc, check_combiner, check_reduction
+from xlatools.ops.combiners import SHORT, accumulator, as_ufunc, check_combiner, check_reduction
 from xlatools.ops.taps import by_position, by_tap
 from xlatools.shapes import DType, Shape
 from xlatools.values.arrays import widened
@@ -42,21 +43,7 @@ class ReduceWindow(_Windowed):
         inputs, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
         dims = inputs[0].shape
         if ufunc := as_ufunc(self.to_apply):
-            x = widened(inputs[0])
-            result = np.full(self.positions(dims), accumulator(initial[0], ufunc))
-            if running := self.running(dims):
-                axis, backwards = running
-                flip = (axis,) * backwards
-                return ufunc(
-                    result, np.flip(ufunc.accumulate(np.flip(x, flip), axis, result.dtype), flip)
-                )
-            if result.size < self.window_size:
-                for at, _, source in by_position(self.window, dims):
-                    result[at] = ufunc.reduce(x[source], None, result.dtype, initial=result[at])
-            else:
-                for _, target, source in by_tap(self.window, dims):
-                    ufunc(result[target], x[source], out=result[target])
-            return result
+            return self.by_ufunc(ufunc, widened(inputs[0]), initial[0])
         results = [np.full(self.positions(dims), value) for value in initial]
         for _, target, source in by_tap(self.window, dims):
             arguments = [
@@ -68,6 +55,22 @@ class ReduceWindow(_Windowed):
             ):
                 result[target] = new
         return one_or_many(results)
+
+    def by_ufunc(self, ufunc: Any, x: Array, initial: Array) -> Array:
+        short = self.window_size <= SHORT
+        result = np.full(self.positions(x.shape), accumulator(initial, ufunc, stepwise=short))
+        if not short and (running := self.running(x.shape)):
+            axis, backwards = running
+            flipped = (axis,) if backwards else ()
+            totals = ufunc.accumulate(np.flip(x, flipped), axis, result.dtype)
+            ufunc(result, np.flip(totals, flipped), out=result)
+        elif short or result.size >= self.window_size:
+            for _, target, source in by_tap(self.window, x.shape):
+                ufunc(result[target], x[source], out=result[target])
+        else:
+            for at, _, source in by_position(self.window, x.shape):
+                result[at] = ufunc.reduce(x[source], None, result.dtype, initial=result[at])
+        return result
 
     def running(self, dims: tuple[int, ...]) -> tuple[int, bool] | None:
         """For a cumulative reduction, as JAX writes one: its dimension, and if it runs backwards."""
