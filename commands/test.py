@@ -57,6 +57,8 @@ def command(
 
     if jobs is not None and jobs < 1:
         raise InputError("usage", f"--jobs cannot be {jobs}", "use 1 or more")
+    if junit == "-":
+        raise InputError("usage", "--junit needs a file", "standard output has the results")
     if junit is not None:
         require_writable(junit)
     start_early(device)
@@ -100,7 +102,7 @@ def command(
         )
 
     status = 2 if errors else int(counts["failed"] > 0)
-    return Report(data, "" if junit == "-" else show, status, errors=errors)
+    return Report(data, show, status, errors=errors)
 
 
 def _show_cases(console: Console, results: list[Result]) -> None:

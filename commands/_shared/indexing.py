@@ -151,4 +151,5 @@ def indexing_report(
         return run_report(runner.run(module))
     arrays = call.arrays(compute.seed)
     report = run_report(runner.run_arrays(module, arrays))
-    return replace(report, notes=[*notes, *Windows(module).remarks(arrays[1]), *report.notes])
+    remarks = [*call.seed_notes(compute.seed), *Windows(module).remarks(arrays[1])]
+    return replace(report, notes=[*notes, *remarks, *report.notes])

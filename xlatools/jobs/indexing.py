@@ -18,6 +18,7 @@ from xlatools.values.specs import Filled, ValueSpec, common_type, read_value
 
 Numbers = TypeVar("Numbers", GatherNumbers, ScatterNumbers)
 
+_ROLES = ("the operand", "the indices", "the updates")
 _PROMISES = ("indices_are_sorted", "unique_indices")
 
 
@@ -58,6 +59,14 @@ class IndexingCall:
         require_allocatable(shape)
         return np.broadcast_to(array, shape.dims).copy()
 
+    def seed_notes(self, seed: int) -> list[str]:
+        made = [
+            role
+            for position, role in enumerate(_ROLES[: len(self.values)])
+            if self.is_random(position)
+        ]
+        return [f"generated {listed(made)} from seed {seed}"] if made else []
+
     def arrays(self, seed: int = 0) -> list[Array]:
         return [self.array(position, seed) for position in range(len(self.values))]
 
@@ -72,7 +81,7 @@ def gather_call(
     """`values` are the operand and the indices. `source` is `FILE:INSTRUCTION`."""
     _require_one_source(numbers, like, source)
     dump = _Dump("gather", os.path.join(folder, source)) if source is not None else None
-    specs = _read(values, ("the operand", "the indices"), dump, folder)
+    specs = _read(values, _ROLES[:2], dump, folder)
     shapes = operand, indices = tuple(spec.shape.without_layout() for spec in specs)
     if dump:
         numbers = _overlaid(dump.numbers(GatherNumbers), numbers)
@@ -93,7 +102,7 @@ def scatter_call(
     """`values` are the operand, the indices and the updates, which may be one plain number."""
     _require_one_source(numbers, like, source)
     dump = _Dump("scatter", os.path.join(folder, source)) if source is not None else None
-    specs = x, _, u = _read(values, ("the operand", "the indices", "the updates"), dump, folder)
+    specs = x, _, u = _read(values, _ROLES, dump, folder)
     operand, indices, updates = (spec.shape.without_layout() for spec in specs)
     if not x.is_typed:
         operand = operand.with_dtype(dump.shapes[0].dtype if dump else common_type([x, u]))
@@ -105,10 +114,12 @@ def scatter_call(
     if like is not None:
         reading = _like(like, operand, indices)
         numbers = _overlaid(reading.as_scatter(), numbers)
-        updates = _broadcast(updates, gather(operand, indices, reading).signature.result, like)
+        updates = _broadcast(updates, _selected(operand, indices, reading), like)
     whole = numbers.completed(operand, indices, None if is_number else updates)
-    if is_number and like is None:
-        updates = _default_updates(operand, indices, whole, dump)
+    if is_number and dump:
+        updates = updates.with_dims(dump.shapes[2].dims)
+    elif is_number and like is None:
+        updates = _selected(operand, indices, whole.as_gather().completed(operand, indices))
     chosen = combine if combine is not None else dump.combiner() if dump else "set"
     return IndexingCall(
         specs, (operand, indices, updates), whole, chosen, _filled_in(numbers, whole)
@@ -146,7 +157,12 @@ def _read(
     if faults:
         raise InputError.of(faults)
     shapes = dump.shapes[len(values) :] if dump else []
-    return (*specs, *(ValueSpec(str(shape), Filled(shape, "random")) for shape in shapes))
+    specs += (ValueSpec(str(shape), Filled(shape, "random")) for shape in shapes)
+    for spec, role in zip(specs, roles, strict=True):
+        if not spec.shape.is_bounded:
+            message = f"{spec.shape}, {role}, has a dimension of unknown size"
+            raise InputError("value.shape", message, "give it a size, or a bound such as <=8")
+    return tuple(specs)
 
 
 def _overlaid(base: Numbers, given: Numbers) -> Numbers:
@@ -162,24 +178,22 @@ def _filled_in(given: Numbers, whole: Numbers) -> tuple[str, ...]:
     return (f"filled in {', '.join(added)}",) if added else ()
 
 
+def _selected(operand: Shape, indices: Shape, numbers: GatherNumbers) -> Shape:
+    """The shape of all the windows. Wrong numbers give any shape, and the scatter refuses them."""
+    left_out = (*(numbers.collapsed_slice_dims or ()), *(numbers.operand_batching_dims or ()))
+    window = (n for axis, n in enumerate(numbers.slice_sizes or ()) if axis not in left_out)
+    dims = [n for axis, n in enumerate(indices.dims) if axis != numbers.index_vector_dim]
+    for place, size in zip(numbers.offset_dims or (), window, strict=False):
+        dims.insert(min(max(place, 0), len(dims)), size)
+    return operand.with_dims(dims)
+
+
 def _broadcast(updates: Shape, selected: Shape, pattern: str) -> Shape:
     pairs = zip(updates.dims[::-1], selected.dims[::-1], strict=False)
     if updates.rank > selected.rank or any(size not in (1, wanted) for size, wanted in pairs):
         message = f"{pattern} selects {selected}, but the updates are {updates}"
         raise InputError("scatter.C4", message, "give that shape, or one that broadcasts to it")
     return selected.with_dtype(updates.dtype)
-
-
-def _default_updates(
-    operand: Shape, indices: Shape, numbers: ScatterNumbers, dump: _Dump | None
-) -> Shape:
-    """The shape that one number fills."""
-    if dump:
-        return dump.shapes[2].with_dtype(operand.dtype)
-    try:
-        return gather(operand, indices, numbers.as_gather()).signature.result
-    except InputError:
-        return Shape(operand.dtype)  # the scatter breaks the same rules, and has its own names
 
 
 class _Dump:

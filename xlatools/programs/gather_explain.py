@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from xlatools.ir import Module
 from xlatools.programs.gather import COMBINERS, Axes
@@ -21,13 +21,13 @@ class Dimension(NamedTuple):
     """One dimension of a gather's result or a scatter's updates, and the one that it follows."""
 
     size: int
-    source: str
-    """ "indices" or "operand"."""
+    source: Literal["indices", "operand"]
     axis: int
     text: str
 
 
-class Trace(NamedTuple):
+@dataclass(frozen=True)
+class Trace:
     """One element of a gather's result or a scatter's updates, and its place in the operand."""
 
     index: Axes
@@ -59,7 +59,7 @@ class Explanation:
             "attributes": self.attributes,
             "dimensions": [dimension._asdict() for dimension in self.dimensions],
             "numpy": self.numpy,
-            "trace": [trace._asdict() for trace in self.trace],
+            "trace": [vars(trace) for trace in self.trace],
             "out_of_range": self.stray_count,
             "out_of_range_examples": [stray._asdict() for stray in self.strays],
             "remarks": self.remarks,

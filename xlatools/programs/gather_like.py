@@ -79,8 +79,8 @@ class _Pattern:
             message = f"the pattern is longer than the limit of {PATTERN_LENGTH:,} characters"
             raise InputError("limit.pattern", message)
         try:
-            tree: ast.expr | None = ast.parse(self.text, mode="eval").body
-            ast.unparse(tree or ast.Pass())  # refuses what nests too deeply to compare later
+            tree = ast.parse(self.text, mode="eval").body
+            ast.unparse(tree)  # refuses what nests too deeply to compare later
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             tree = None
         match tree:
@@ -143,7 +143,7 @@ class _Pattern:
             sides = node.upper.left, node.upper.right
             for start, other in (sides, sides[::-1]):
                 length = _integer(other)
-                if length is not None and ast.unparse(start) == ast.unparse(node.lower):
+                if length and length > 0 and ast.unparse(start) == ast.unparse(node.lower):
                     return _Item(node, length, kept=True, start=self.component(start))
         raise self.error(node, "a gather's slices have a fixed size", "write it as i:i+2")
 

@@ -16,6 +16,7 @@ from xlatools.values.deferred import Array, np
 from xlatools.values.fills import require_allocatable
 
 _EXAMPLES = 5
+_MOST_CELLS = 1 << 24  # past this, looking for overlaps would cost more than the scatter
 
 
 class Stray(NamedTuple):
@@ -136,12 +137,14 @@ class Windows:
         return np.array_equal(ascending, np.lexsort([written, *batches]))
 
     def _overlap(self, starts: list[Array], inside: Array) -> bool:
-        """Whether two windows share an element. Only the dimensions where they start count."""
+        """Whether two windows are known to share an element."""
         axes = (*self.pairs, *self.mapped)
         if not self.stacked.size or prod(self.operand.dims) >= 1 << 63:
             return False
         cells = np.zeros((int(inside.sum()), 1), np.int64)
-        for axis in axes if cells.size else ():
+        if cells.size < 2 or cells.size * prod(self.sizes[axis] for axis in axes) > _MOST_CELLS:
+            return False
+        for axis in axes:
             along = starts[axis][inside][:, None] + np.arange(self.sizes[axis])
             cells = (cells[:, :, None] * self.operand.dims[axis] + along[:, None]).reshape(
                 len(along), -1

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 
 _DIVIDER = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
-_COMMENT = re.compile(r'("[^"\n]*")|//.*')
+_COMMENT = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|//.*')
 _CALLED = r'(?:@"?|(?:call_target_name|custom_call_target)\s*=\s*")check\.'
 _MENTION = re.compile(rf'{_CALLED}|(?<![\w.@%$-])check\.\w+(?:"\s*\(|\s+%)')
 _TYPE = r"tensor<(?:[^<>]|<[^<>]*>)*+>"
@@ -68,14 +68,15 @@ def _each(pattern: re.Pattern[str], text: str) -> str:
     return "".join([*pieces, text[end:]])
 
 
-def _call(target: str, operands: str, line: int, bounds: dict[str, str]) -> str:
-    name = " ".join([target, f"line={line}", *(f"{key}={value}" for key, value in bounds.items())])
+def _call(found: re.Match[str], operands: str, line: int, bounds: dict[str, str]) -> str:
+    settings = {"line": line, "offset": found.start(), **bounds}
+    name = " ".join([found["target"], *(f"{key}={value}" for key, value in settings.items())])
     return f'stablehlo.custom_call @"{name}"{operands} {{has_side_effect = true}}'
 
 
 def _from_custom_call(found: re.Match[str], line: int) -> str:
     bounds = dict(_SETTING.findall(found["bounds"] or ""))
-    return _call(found["target"], found["operands"], line, bounds)
+    return _call(found, found["operands"], line, bounds)
 
 
 def _from_dialect(found: re.Match[str], line: int) -> str:
@@ -84,5 +85,5 @@ def _from_dialect(found: re.Match[str], line: int) -> str:
     if other is None:
         other = f"%expected.{found.start()}"
         definition = f"{other} = stablehlo.constant {found['constant']} : {kind} "
-    call = _call(found["target"], f"({found['got']}, {other})", line, bounds)
+    call = _call(found, f"({found['got']}, {other})", line, bounds)
     return f"{definition}{call} : ({kind}, {kind}) -> ()"

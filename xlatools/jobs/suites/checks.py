@@ -133,7 +133,7 @@ class _Inliner:
                 or not all(x.shape.is_array for x in operands)
             ):
                 raise InputError("check.operands", f"{check.kind} takes two arrays, and gives none")
-            self.sites.add(old.target + " " + old.name)
+            self.sites.add(old.target if check.line else old.name)
             self.outputs += operands
             return b.full(old.shape)
         holds_checks = bool(self.checking.intersection(old.callees))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from xlatools.diagnostics import Diagnostic, InputError, Span, did_you_mean
+from xlatools.diagnostics import Diagnostic, InputError, Span, XlatoolsError, did_you_mean
 from xlatools.jobs.options import RunOptions
 from xlatools.jobs.suites.document import Node
 from xlatools.jobs.suites.records import CallCase
@@ -163,7 +163,7 @@ def _setting(key: str, read: Reader) -> Reader:
             RunOptions(**{key: value}).validate()
             if key == "against" and value != REFERENCE:
                 DeviceName.parse(value)
-        except InputError as error:
+        except XlatoolsError as error:
             fault = error.diagnostics[0]
             message = fault.message.removeprefix("--")
             raise InputError("suite.value", message, fault.hint, node.span) from None
@@ -201,11 +201,16 @@ def _module(node: Node) -> dict[str, Any]:
 
 
 def _einsum(node: Node) -> dict[str, Any]:
-    readers = {"spec": _scalar(str, "text"), "strict": _flag, "precision": _text}
-    call = _call(node, readers, "an einsum")
-    if "spec" not in call or isinstance(node.value, list):
-        raise _wrong(node, "a spec in quotes, such as 'ab,bc->ac'")
+    call = _call(node, {"spec": _spec, "strict": _flag, "precision": _text}, "an einsum")
+    if "spec" not in call:
+        raise InputError("suite.key", "an einsum needs a spec", span=node.span)
     return call
+
+
+def _spec(node: Node) -> str:
+    if not isinstance(node.value, str):
+        raise _wrong(node, "a spec in quotes, such as 'ab,bc->ac'")
+    return node.value
 
 
 def _matrix(node: Node) -> dict[str, Any]:

@@ -1,0 +1,128 @@
+import pytest
+from support import DEVICES
+
+from xlatools.formats.load import loads
+from xlatools.jobs.options import RunOptions
+from xlatools.jobs.suites.checks import exposed
+from xlatools.jobs.suites.collect import collect
+from xlatools.jobs.suites.run import run_case
+
+T = "tensor<2xf32>"
+EFFECT = "{has_side_effect = true}"
+
+
+def call(check, attributes=EFFECT):
+    return f"stablehlo.custom_call @check.{check}(%a, %b) {attributes} : ({T}, {T}) -> ()"
+
+
+def function(body, a="1.0", b="1.0", head="@main"):
+    return f"""func.func {head}() {{
+  %a = stablehlo.constant dense<[5.0, {a}]> : {T}
+  %b = stablehlo.constant dense<[5.0, {b}]> : {T}
+  {body}
+  func.return
+}}
+"""
+
+
+def ulps(count):
+    """That many floats above 1."""
+    return f"0x{0x3F800000 + count:08X}"
+
+
+@pytest.fixture
+def results(write):
+    def run(text, device="reference"):
+        cases = collect([str(write("p.mlir", text))]).cases
+        return [run_case(case, RunOptions(device=device)) for case in cases]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("check", "passing", "failing"),
+    [
+        (call("expect_eq"), "1.0", ulps(1)),
+        (call("expect_eq", ""), "1.0", "0x7FC00000"),
+        (call("expect_close"), ulps(3), ulps(4)),
+        (call("expect_close", "{max_ulp_difference = 9 : ui64}"), ulps(9), ulps(10)),
+        (call("expect_almost_eq"), "1.0009", "1.0011"),
+        (call("expect_almost_eq"), "1.0", "0x7F800000"),
+        (f"check.expect_eq %a, %b : {T}", "1.0", ulps(1)),
+        (f"check.expect_close %a, %b : {T}, {T}", ulps(1), ulps(2)),
+        (f"check.expect_close %a, %b, min_ulp_difference = 1 : {T}, {T}", ulps(1), "1.0"),
+        (f"check.expect_almost_eq %a, %b : {T}", "1.00009", "1.00011"),
+        (f"check.expect_almost_eq %a, %b, tolerance = 0.5 : {T}", "1.4", "1.6"),
+        (f"check.expect_eq_const %a, dense<[5.0,\n1.0]> : {T}", "1.0", "2.0"),
+        (
+            f"check.expect_almost_eq_const %a, dense<5.0> : {T} {{tolerance = 2.0 : f64}}",
+            "3.5",
+            "2.5",
+        ),
+    ],
+)
+def test_each_check_has_its_bound(results, check, passing, failing):
+    (good,), (bad,) = (results(function(check, a)) for a in (passing, failing))
+    assert (good.status, good.message) == ("passed", None)
+    assert (bad.status, bad.errors) == ("failed", ())
+    assert "on line 4" in bad.message
+
+
+def test_nan_matches_nan_and_zeros_are_equal(results):
+    for a, b in (("0x7FC00000", "0xFFC00001"), ("0.0", "-0.0")):
+        assert results(function(call("expect_eq"), a, b))[0].status == "passed"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_check_is_judged_each_time_that_it_is_called(results, device):
+    helper = f"func.func private @same(%a: {T}, %b: {T}) {{\n{call('expect_eq')}\nfunc.return\n}}\n"
+    calls = "\n".join(f"func.call @same(%a, {x}) : ({T}, {T}) -> ()" for x in ("%a", "%b", "%a"))
+    (result,) = results(helper + function(calls, "2.5"), device)
+    assert result.message.splitlines() == [
+        "check.expect_eq on line 2: 1 of 2 elements differ",
+        "at [1]: got 2.5, expected 1 (off by 1.5)",
+    ]
+
+
+def test_parts_and_functions_are_all_run(results):
+    good, bad = (function(call("expect_eq"), a, head=f"@f{a[0]}") for a in ("1.0", "2.0"))
+    first, second = results(f"{good}// -----\n{good}{bad}")
+    assert (first.status, second.status, second.line) == ("passed", "failed", 7)
+    assert "on line 17" in second.message
+
+
+GENERIC = (
+    f'"stablehlo.custom_call"(%a, %b) {{call_target_name = "check.expect_eq"}} : ({T}, {T}) -> ()'
+)
+BRANCH = f"""%j = stablehlo.constant dense<0> : tensor<i32>
+  %k = stablehlo.abs %j : tensor<i32>
+  %r = "stablehlo.case"(%k) ({{
+    {call("expect_eq")}
+    stablehlo.return %a : {T}
+  }}, {{ stablehlo.return %b : {T} }}) : (tensor<i32>) -> {T}"""
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [
+        (function(""), "check.none"),
+        (function(f"// {call('expect_eq')}"), "check.none"),
+        (function(f"{call('expect_eq')}\n{GENERIC}"), "check.lost"),
+        (
+            function(call("expect_eq")) + function(call("expect_eq"), head="private @f"),
+            "check.lost",
+        ),
+        (function(call("expect_true")), "check.unknown"),
+        (function(BRANCH), "check.nested"),
+    ],
+    ids=["none", "comment", "no effect", "never called", "unknown", "in a branch"],
+)
+def test_a_check_that_is_not_judged_is_no_pass(results, text, rule):
+    (result,) = results(text)
+    assert (result.status, [error["rule"] for error in result.errors]) == ("failed", [rule])
+
+
+def test_the_device_computes_from_parameters():
+    program = exposed(loads(function(call("expect_eq"), "2.0")))
+    assert "constant" not in program.module.opcodes
+    assert sorted(x.tolist() for x in program.constants.values()) == [[5, 1], [5, 2]]
