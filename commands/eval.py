@@ -1,0 +1,30 @@
+"""`eval`."""
+
+from typing import Annotated
+
+import typer
+
+from ._shared.options import Compute
+from ._shared.programs import program_report
+from ._shared.report import Report
+
+Text = Annotated[str, typer.Argument(metavar="EXPR", help="An expression in NumPy's notation.")]
+Values = Annotated[
+    list[str] | None, typer.Argument(metavar="NAME=VALUE...", help="What its names stand for.")
+]
+
+
+def command(text: Text, compute: Compute, values: Values = None) -> Report:
+    """Compile an expression as one module, and run it.
+
+    Example: xlatools eval 'tanh(x @ w)' x='f32[2,3]' w='f32[3,4]=iota'
+
+    It may hold operators, indexing, reductions such as sum(x, axis=0), functions such as exp,
+    where and einsum, and conversions such as bf16(x). Commas separate several outputs. It is
+    parsed, and never run as Python.
+    """
+    runner = compute.runner()
+    from xlatools.lazy.expression import read_bindings, trace_expression
+
+    traced = trace_expression(text, read_bindings(values or ()), compute.seed)
+    return program_report(runner, traced.module, traced.arguments, traced.notes)

@@ -1,0 +1,279 @@
+"""An expression and its named VALUEs as one module: what `eval` runs."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import keyword
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+from xlatools.diagnostics import Diagnostic, InputError
+from xlatools.ir import Module
+from xlatools.lazy import functions, operators
+from xlatools.lazy.devices import defaulting_to
+from xlatools.lazy.graph import Node, Trace
+from xlatools.lazy.operands import as_type, element_type, leaf, promoted
+from xlatools.lazy.syntax import Expression
+from xlatools.lazy.tensor import Tensor, operand, wrap
+from xlatools.runtime.devices import REFERENCE
+from xlatools.shapes import DType
+from xlatools.shapes.dtypes import ARRAY_TYPES
+from xlatools.text import listed, shortened
+from xlatools.values.deferred import Array
+from xlatools.values.specs import read_value, split_name
+
+MOST_BITS = 1024
+"""Of an integer that is written in an expression, or worked out from those that are."""
+
+_Number = bool | int | float | complex
+_WIDEST = {bool: DType.PRED, int: DType.S64, float: DType.F64, complex: DType.C128}
+_CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, "true": True, "false": False}
+_ATTRIBUTES = ("T", "mT", "shape", "size", "ndim")
+_METHODS: dict[str, Callable[..., Tensor]] = {
+    name: getattr(Tensor, name)
+    for name in (
+        *("sum", "prod", "mean", "max", "min", "all", "any", "argmax", "argmin"),
+        *("reshape", "transpose"),
+    )
+}
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Pow: "pow",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.MatMult: "matmul",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+}
+
+
+def _node(value: object) -> Node:
+    return promoted([operand(value)])[0]
+
+
+def _tensor(value: object) -> Tensor:
+    return wrap(_node(value))
+
+
+def _cast(dtype: DType, x: object) -> Tensor:
+    """Plain numbers are read as the type, so that `f64(0.1)` is not an f32 first."""
+    given = operand(x)
+    plain = not isinstance(given, Node) and dtype is not DType.PRED
+    if plain and (dtype.is_inexact or not given.shape.dtype.is_inexact):
+        return wrap(as_type(given, dtype, REFERENCE))
+    return _tensor(x).astype(dtype)
+
+
+_CASTS = {str(dtype): partial(_cast, dtype) for dtype in ARRAY_TYPES}
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(functions, name) for name in functions.__all__},
+    **_METHODS,
+    **_CASTS,
+    "astype": lambda x, dtype: _cast(element_type(dtype), x),
+    "abs": lambda x: abs(_tensor(x)),
+}
+
+
+@dataclass(frozen=True)
+class Traced:
+    module: Module
+    arguments: Callable[[], list[Array]]
+    """Makes the module's arguments."""
+    notes: tuple[str, ...]
+
+
+def read_bindings(assignments: Sequence[str]) -> dict[str, str]:
+    """`NAME=VALUE` words, by name."""
+    values: dict[str, str] = {}
+    faults = []
+    for assignment in assignments:
+        name, value = split_name(assignment)
+        if name is None:
+            message = f"{shortened(assignment, 40)!r} has no name"
+            faults.append(
+                Diagnostic("eval.name", message, "write NAME=VALUE, and quote the expression")
+            )
+        elif name in values:
+            faults.append(Diagnostic("eval.name", f"{name} is given twice", "give it once"))
+        elif not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+            hint = "use letters, digits and _, and no word of Python's"
+            faults.append(Diagnostic("eval.name", f"{shortened(name)!r} cannot be a name", hint))
+        else:
+            values[name] = value
+    if faults:
+        raise InputError.of(faults)
+    return values
+
+
+def trace_expression(text: str, values: Mapping[str, object], seed: int = 0) -> Traced:
+    """The module for an expression of these VALUEs. It needs no device."""
+    expression = Expression(text)
+    known = {"function": _FUNCTIONS, "method": [*_METHODS, "astype"], "attribute": _ATTRIBUTES}
+    if faults := expression.faults({**known, "value": [*values, *_CONSTANTS]}):
+        raise InputError.of(faults)
+    scope: dict[str, object] = dict(_CONSTANTS)
+    for i, (name, value) in enumerate(values.items()):
+        spec = replace(read_value(value), label=name)
+        scope[name] = wrap(leaf(spec, REFERENCE, seed=(seed, i))) if spec.is_typed else spec
+    used = expression.names
+    unused = [name for name in values if name not in used]
+    notes = [f"the expression does not use {listed(unused)}"] if unused else []
+    plain = used.isdisjoint(values) and expression.called.isdisjoint([*_CASTS, "astype"])
+    with defaulting_to(REFERENCE):
+        trace = Trace(_Walk(expression, scope, folds=not plain).outputs())
+        if plain and (large := _first_past_s32(expression, scope)):
+            notes.append(
+                f"{shortened(str(large))} does not fit in s32, and wraps; use s64() for more"
+            )
+    return Traced(
+        trace.module(), lambda: [node.buffer.array() for node in trace.arguments], tuple(notes)
+    )
+
+
+def _first_past_s32(expression: Expression, scope: Mapping[str, object]) -> int | None:
+    walk, (least, most) = _Walk(expression, scope, folds=True), DType.S32.bounds
+    with suppress(InputError):
+        walk.value(expression.root)
+    return next((number for number in walk.integers if not least <= number <= most), None)
+
+
+class _Walk:
+    """Records an expression on tensors.
+
+    With `folds`, arithmetic on plain numbers is Python's, as it would be in a JAX program: the
+    1/3 in `x * (1/3)` keeps every digit that the type of `x` can use.
+    """
+
+    def __init__(self, expression: Expression, scope: Mapping[str, object], *, folds: bool) -> None:
+        self.expression, self.scope, self.folds = expression, scope, folds
+        self.integers: list[int] = []
+        """Those that operators made of plain numbers."""
+
+    def outputs(self) -> list[Node]:
+        root = self.expression.root
+        parts = root.elts if isinstance(root, ast.Tuple) and root.elts else [root]
+        return [self.value(part, _node) for part in parts]
+
+    def value(self, node: ast.expr, finish: Callable[[Any], Any] = lambda value: value) -> Any:
+        try:
+            return finish(_bounded(self.meaning(node)))
+        except InputError as error:
+            span = self.expression.span(node)
+            raise InputError.of(
+                replace(d, span=d.span or span) for d in error.diagnostics
+            ) from None
+
+    def meaning(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                if isinstance(value, float | complex) and math.inf in (value.real, value.imag):
+                    raise InputError("value.range", "this fits in no float type", "write inf")
+                return value
+            case ast.Name(name):
+                return self.scope[name]
+            case ast.List(items):
+                return [self.value(item) for item in items]
+            case ast.Tuple(items):
+                return tuple([self.value(item) for item in items])
+            case ast.Slice(lower, upper, step):
+                return slice(*[part and self.value(part) for part in (lower, upper, step)])
+            case ast.UnaryOp(op, inner):
+                return self.unary(_OPERATORS[type(op)], self.value(inner))
+            case ast.BinOp(left, op, right):
+                return self.binary(_OPERATORS[type(op)], self.value(left), self.value(right))
+            case ast.Compare(first, relations, rest):
+                sides = [self.value(side) for side in (first, *rest)]
+                names = [_OPERATORS[type(relation)] for relation in relations]
+                return reduce(
+                    partial(self.binary, "and"), map(self.binary, names, sides, sides[1:])
+                )
+            case ast.Attribute(owner, name):
+                return getattr(_tensor(self.value(owner)), name)
+            case ast.Subscript(owner, index):
+                x, key = self.value(owner), self.value(index)
+                if isinstance(x, tuple) and type(key) is int and -len(x) <= key < len(x):
+                    return x[key]
+                return _tensor(x)[key]
+        assert isinstance(node, ast.Call)
+        given = [self.value(argument) for argument in node.args]
+        named = {str(word.arg): self.value(word.value) for word in node.keywords}
+        if isinstance(node.func, ast.Attribute):
+            return self.call(node.func.attr, [self.value(node.func.value), *given], named)
+        assert isinstance(node.func, ast.Name)
+        return self.call(node.func.id, given, named)
+
+    def unary(self, name: str, x: object) -> object:
+        if isinstance(x, bool) and name == "invert":
+            return not x
+        if isinstance(x, _Number) and (self.folds or name != "invert"):  # -1 is a number
+            return self.folded(name, x)
+        return getattr(operator, name)(_tensor(x))
+
+    def binary(self, name: str, x: object, y: object) -> object:
+        if not (self.folds and isinstance(x, _Number) and isinstance(y, _Number)):
+            return wrap(operators.binary(name, operand(x), operand(y)))
+        if isinstance(x, int) and isinstance(y, int) and y > MOST_BITS:
+            grows = {"pow": abs(x) > 1, "lshift": x != 0}
+            if grows.get(name):  # refused before it fills the memory
+                raise _too_large()
+        return self.folded(name, x, y)
+
+    def folded(self, name: str, *numbers: _Number) -> object:
+        try:
+            result = _bounded(getattr(operator, f"__{name}__")(*numbers))
+        except (ArithmeticError, TypeError, ValueError) as error:
+            message = f"cannot work this out: {error.args[-1]}"
+            hint = "plain numbers follow Python's rules; give one a type, as in f32(1)"
+            raise InputError("eval.number", message, hint) from None
+        if isinstance(result, int):
+            self.integers.append(result)
+        return result
+
+    def call(self, name: str, given: list[Any], named: Mapping[str, object]) -> object:
+        function = _FUNCTIONS[name]
+        try:
+            inspect.signature(function).bind(*given, **named)
+        except TypeError as error:
+            parameters = ", ".join(inspect.signature(function).parameters).replace("self", "x")
+            message = f"{name}: {str(error).replace('self', 'x')}"
+            raise InputError("eval.call", message, f"it takes {parameters}") from None
+        if name in _METHODS:
+            if not given:
+                raise InputError("eval.call", f"{name} takes an array first", f"write {name}(x)")
+            return function(_tensor(given[0]), *given[1:], **named)
+        plain = given and not named and all(isinstance(x, _Number) for x in given)
+        if self.folds and plain and name not in _CASTS:
+            return function(*(Tensor(x, dtype=_WIDEST[type(x)]) for x in given)).item()
+        return function(*given, **named)
+
+
+def _bounded(value: object) -> object:
+    if isinstance(value, int) and value.bit_length() > MOST_BITS:
+        raise _too_large()
+    return value
+
+
+def _too_large() -> InputError:
+    message = f"this integer has more than the limit of {MOST_BITS:,} bits"
+    return InputError("limit.expression", message, "use a float")

@@ -1,0 +1,110 @@
+"""The recorded graph, and the module that computes a part of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xlatools import limits
+from xlatools.builder import Builder
+from xlatools.diagnostics import InputError
+from xlatools.ir import Instruction, Module
+from xlatools.runtime.resident import Buffer
+from xlatools.shapes import Shape
+
+if TYPE_CHECKING:
+    from xlatools.lazy.replicas import Round
+
+
+class Recipe(NamedTuple):
+    """`build(builder, *operands, **settings)` adds the instructions for one operation."""
+
+    build: Callable[..., Instruction]
+    settings: tuple[tuple[str, Any], ...] = ()
+
+    def add(self, b: Builder, operands: Iterable[Instruction]) -> Instruction:
+        return self.build(b, *operands, **dict(self.settings))
+
+
+@dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
+class Node:
+    """An array on a device: either its data, or how to compute it."""
+
+    shape: Shape
+    device: str
+    content: Buffer | Recipe
+    inputs: tuple[Node, ...] = ()
+    part: tuple[Round, int] | None = None
+    """For a pending cross-replica sum: which sum, and which of its arrays."""
+    name: str = "p"
+    is_given: bool = False
+    """Whether its data came from the caller, and not from a computation."""
+
+    @property
+    def is_pending(self) -> bool:
+        return isinstance(self.content, Recipe)
+
+    @property
+    def buffer(self) -> Buffer:
+        assert isinstance(self.content, Buffer)
+        return self.content
+
+    def fill(self, buffer: Buffer) -> None:
+        """Keep the result, and let go of what led to it."""
+        self.content, self.inputs, self.part = buffer, (), None
+
+
+def record(build: Callable[..., Instruction], *inputs: Node, **settings: Any) -> Node:
+    """A pending node. Raises InputError now if the operation does not suit its inputs."""
+    recipe = Recipe(build, tuple(settings.items()))
+    shape = _result_shape(recipe, tuple([x.shape for x in inputs]))
+    return Node(shape, inputs[0].device, recipe, inputs)
+
+
+@lru_cache(maxsize=4096)
+def _result_shape(recipe: Recipe, operands: tuple[Shape, ...]) -> Shape:
+    b = Builder("trial")
+    shape = recipe.add(b, [b.parameter(operand) for operand in operands]).shape
+    if shape.rank > limits.RANK:
+        message = f"the result has {shape.rank} dimensions, and the limit is {limits.RANK}"
+        raise InputError("limit.rank", message, "merge or drop some dimensions")
+    return shape
+
+
+class Trace:
+    """What some nodes depend on. Two traces that have equal keys have the same module."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self.outputs = outputs
+        places: dict[Node, int] = {}
+        steps: list[Shape | tuple[Recipe, tuple[int, ...]]] = []
+        stack = [(node, False) for node in reversed(outputs)]
+        while stack:
+            node, expanded = stack.pop()
+            if node in places:
+                continue
+            if isinstance(node.content, Buffer):
+                steps.append(node.shape)
+            elif expanded:
+                steps.append((node.content, tuple([places[x] for x in node.inputs])))
+            else:
+                stack += [(node, True), *((x, False) for x in reversed(node.inputs))]
+                continue
+            places[node] = len(places)
+        self.key = tuple(steps), tuple([places[node] for node in outputs])
+        self.arguments = [node for node in places if not node.is_pending]
+        self.sums = [node.part for node in places if node.part]
+
+    def module(self, replicas: int = 1) -> Module:
+        b, (steps, places) = Builder("lazy"), self.key
+        names = (node.name for node in self.arguments)
+        made: list[Instruction] = []
+        for step in steps:
+            if isinstance(step, Shape):
+                made.append(b.parameter(step, next(names)))
+            else:
+                made.append(step[0].add(b, [made[i] for i in step[1]]))
+        root = made[places[0]] if len(places) == 1 else b.tuple(made[i] for i in places)
+        return b.module(root, {"replica_count": str(replicas)} if replicas > 1 else None)

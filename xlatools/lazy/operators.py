@@ -1,0 +1,103 @@
+"""What Python's operators mean, by the names of their special methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from xlatools.diagnostics import InputError
+from xlatools.ir import Instruction
+from xlatools.lazy.graph import Node, record
+from xlatools.lazy.operands import (
+    Lift,
+    Operand,
+    common_device,
+    inexact,
+    leaf,
+    numeric,
+    promoted,
+    unchanged,
+)
+from xlatools.programs import arithmetic, subscripts
+from xlatools.programs.subscripts import ARRAY, Given
+from xlatools.shapes import DType
+from xlatools.values.arrays import widened
+from xlatools.values.deferred import np
+from xlatools.values.specs import ValueSpec
+
+
+def _opcode(opcode: str, lift: Lift = unchanged) -> tuple[Callable[..., Instruction], Lift]:
+    return partial(arithmetic.binary, opcode=opcode), lift
+
+
+_BINARY: dict[str, tuple[Callable[..., Instruction], Lift]] = {
+    "add": _opcode("add"),
+    "sub": _opcode("subtract"),
+    "mul": _opcode("multiply"),
+    "truediv": _opcode("divide", inexact),
+    "floordiv": (arithmetic.floor_divide, numeric),
+    "mod": (arithmetic.modulo, numeric),
+    "pow": _opcode("power", numeric),
+    "matmul": (arithmetic.matmul, unchanged),
+    "and": _opcode("and"),
+    "or": _opcode("or"),
+    "xor": _opcode("xor"),
+    "lshift": _opcode("shift-left", numeric),
+    "rshift": _opcode("shift-right", numeric),
+    **{
+        name: (partial(arithmetic.compare, direction=name.upper()), unchanged)
+        for name in ("eq", "ne", "lt", "le", "gt", "ge")
+    },
+}
+
+
+def binary(name: str, x: Operand, y: Operand) -> Node:
+    build, lift = _BINARY[name]
+    left, right = promoted([x, y], lift)
+    whole_power = name == "pow" and right.shape.dtype.is_integer
+    if whole_power and right.is_given and (widened(right.buffer.array()) < 0).any():
+        message = f"a negative power of {left.shape.dtype} is not an integer"
+        raise InputError("lazy.type", message, "write the exponent as a float, such as -1.0")
+    return record(build, left, right)
+
+
+def indexed(x: Node, key: Sequence[Given | Operand]) -> Node:
+    """`x[key]`. Indices that the caller gave as data are checked; computed ones are clamped."""
+    device = common_device([x, *(item for item in key if isinstance(item, Node))])
+    given: list[Given] = []
+    arrays: list[Node] = []
+    masks: dict[int, int] = {}
+    for item in key:
+        if not isinstance(item, Node | ValueSpec):
+            given.append(item)
+            continue
+        index = item if isinstance(item, Node) else leaf(item, device)
+        found = [index]
+        if index.shape.dtype is DType.PRED:
+            masks |= dict(enumerate(index.shape.dims, len(arrays)))
+            found = _true_positions(index)
+        elif not index.shape.dtype.is_integer:
+            raise InputError("index.type", f"cannot index with {index.shape}", "use integers")
+        arrays += found
+        given += [ARRAY] * len(found)
+    items = subscripts.resolved(given, x.shape)
+    axes = [axis for axis, item in enumerate(subscripts.per_dimension(items)) if item == ARRAY]
+    for i, (index, axis) in enumerate(zip(arrays, axes, strict=True)):
+        if masks.get(i, x.shape.dims[axis]) != x.shape.dims[axis]:
+            message = f"a mask of size {masks[i]} does not fit dimension {axis} of {x.shape}"
+            raise InputError("index.mask", message, "give it one element for each")
+        if index.is_given and index.shape.size:
+            values = widened(index.buffer.array())
+            for extreme in (values.min(), values.max()):
+                subscripts.require_in_range(int(extreme), x.shape, axis)
+    return record(subscripts.subscript, x, *arrays, items=items)
+
+
+def _true_positions(mask: Node) -> list[Node]:
+    if not mask.shape.rank:
+        raise InputError("index.type", "cannot index with one true or false", "use an integer")
+    if not mask.is_given:
+        message = "the shape of the result would depend on the values of a computed mask"
+        raise InputError("index.mask", message, "use where(mask, x, 0), or read the mask first")
+    found = np.nonzero(mask.buffer.array())
+    return [leaf(ValueSpec("mask", positions), mask.device) for positions in found]
