@@ -196,7 +196,9 @@ class Collective(_Spanning):
         fix = f"set {'num_partitions' if noun == 'partition' else 'replica_count'} in the header"
         if self.named_count > count:
             message = f"{key} names {noun} {self.named_count - 1}, but the module has {grid}"
-            raise self.refusal("groups", message, f"use 0 to {count - 1}, or {fix}", key)
+            hint = f"use 0 to {count - 1}, or {fix}" if count > 1 else fix
+            because = "; with a channel_id, its numbers are partitions" * (noun == "partition")
+            raise self.refusal("groups", message, hint + because, key)
         if self.needs_everybody and 0 < len(named) < count:
             missing = next(i for i in range(count) if i not in named)
             message = f"{noun} {missing} is in no group, but the module has {grid}"

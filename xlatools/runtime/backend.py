@@ -26,15 +26,13 @@ def start(settings: Settings) -> None:
         jax.config.update("jax_platforms", "cpu")
     if settings.cpu_devices:
         jax.config.update("jax_num_cpu_devices", settings.cpu_devices)
-    if settings.member:
-        peers.join(settings.member)
     stage("looking for devices")
     try:
         jax.devices()
     except (RuntimeError, AssertionError) as error:
         # One accelerator that fails to start would hide all other devices.
         named = re.search(r"backend '(\w+)': (.*)", str(error))
-        if settings.member or settings.cpu_only:
+        if peers.in_cluster() or settings.cpu_only:
             raise
         _failures.update([(named[1], named[2])] if named else [])
         jax.config.update("jax_platforms", "cpu")

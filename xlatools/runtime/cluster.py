@@ -14,6 +14,12 @@ from xlatools.diagnostics import InputError
 MOST_LOCAL_PROCESSES = 64
 JOIN_SECONDS = 120
 
+HEARTBEAT_SECONDS = 8
+"""A process that has been silent for so long is dead."""
+
+LEAVE_SECONDS = HEARTBEAT_SECONDS + 2
+"""How long one that is done waits for the others. By then, a dead one has been named."""
+
 
 @dataclass(frozen=True)
 class Cluster:

@@ -12,6 +12,8 @@ from typing import Any
 from xlatools.diagnostics import EngineError, InputError
 from xlatools.ir import Module
 from xlatools.ir.printer import print_module
+from xlatools.passes.asynchronous import without_async
+from xlatools.passes.collectives import with_plain_collectives
 from xlatools.passes.portable import Target, portable
 from xlatools.passes.signature import plain_arguments, trimmed_outputs, with_plain_signature
 from xlatools.passes.spread import Spread, for_each, require_simulable, spread_of
@@ -167,6 +169,7 @@ class XlaEngine:
             keep_metadata=keep_metadata,
             keep_sharding=spread.is_global,
         )
+        module = with_plain_collectives(without_async(module), self.platform)
         return with_plain_signature(portable(module, target))
 
     def program(self, module: Module, *, keep_metadata: bool = False) -> Program:

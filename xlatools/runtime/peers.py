@@ -16,15 +16,11 @@ import numpy as np
 
 from xlatools.runtime import private
 from xlatools.runtime.child import stage
+from xlatools.runtime.cluster import HEARTBEAT_SECONDS, LEAVE_SECONDS
 from xlatools.runtime.worker import Member
 from xlatools.values.deferred import Array
 
 T = TypeVar("T")
-
-HEARTBEAT_SECONDS = 8
-"""A process that has been silent for so long is dead."""
-
-LEAVE_SECONDS = 5
 
 _FOREVER_MS = 2**31 - 1  # the parent keeps the deadline
 _member: Member | None = None
@@ -44,7 +40,7 @@ def join(member: Member) -> None:
         member.index,
         local_device_ids=member.accelerator,
         cluster_detection_method="deactivate",
-        initialization_timeout=member.join_seconds,
+        initialization_timeout=_FOREVER_MS // 1000,
         heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         shutdown_timeout_seconds=LEAVE_SECONDS,
         coordinator_bind_address=member.coordinator if host else None,

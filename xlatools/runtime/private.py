@@ -70,10 +70,9 @@ def jaxlib_version() -> str:
 
 def assign(options: Any, devices: Sequence[Any], partitions: int, partitioner: str | None) -> None:
     """Spread a program over devices. XLA ignores the counts in a module's header."""
-    if len(devices) > 1:
-        ids = np.array([device.id for device in devices]).reshape(-1, partitions)
-        options.num_replicas, options.num_partitions = ids.shape
-        options.device_assignment = xla_client.DeviceAssignment.create(ids)
+    ids = np.array([device.id for device in devices]).reshape(-1, partitions)
+    options.num_replicas, options.num_partitions = ids.shape
+    options.device_assignment = xla_client.DeviceAssignment.create(ids)
     build = options.executable_build_options
     build.use_spmd_partitioning = partitions > 1 or partitioner is not None
     build.use_shardy_partitioner = partitioner == "shardy"

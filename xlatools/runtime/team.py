@@ -9,19 +9,22 @@ from __future__ import annotations
 import os
 import re
 import socket
-from collections.abc import Sequence
+import subprocess
 from contextlib import suppress
 from dataclasses import replace
-from math import ceil
 
 from xlatools.diagnostics import EngineError, XlatoolsError
-from xlatools.runtime.cluster import Cluster
+from xlatools.runtime.cluster import JOIN_SECONDS, LEAVE_SECONDS, Cluster
 from xlatools.runtime.worker import Member, Process, Setback, Settings, Worker, exchange
-from xlatools.text import listed
+from xlatools.text import listed, shortened
 
-_LEAVE_SECONDS = 10
+_PEERS = "xlatools.runtime.peers"
 _LOOPBACK = "127.0.0.1"
-_TASK = r"/job:\w+/replica:\d+/task:(\d+)"
+
+_OF_NETWORK = re.compile(r"gloo|nccl|coordinat", re.IGNORECASE)
+_ENDED_BY_CLUSTER = "JAX distributed service detected fatal errors"
+_HEADINGS = ("tasks are unhealthy", "timed out task names")
+_TASK = r"(?:/job:\w+/replica:\d+/task:)?(\d+)"
 
 
 class Team(Worker):
@@ -30,6 +33,7 @@ class Team(Worker):
         self.cluster = cluster
         joins = cluster.coordinator is not None
         self.indices = [cluster.process_id] if joins else list(range(cluster.processes))
+        self._joining = False
         self._broken: XlatoolsError | None = None
         """Why a cluster that others started is gone, which it then is for good."""
 
@@ -45,11 +49,13 @@ class Team(Worker):
     def _launch(self) -> None:
         if self._broken:
             raise self._broken
-        host = (self.cluster.coordinator or f"{_LOOPBACK}:").rpartition(":")[0].strip("[]")
-        # gRPC would go through the web's proxy even to reach this machine.
-        environment = {**os.environ, "no_grpc_proxy": host}
+        environment = dict(os.environ)
+        if any(name.lower().endswith("_proxy") for name in environment):
+            # gRPC would go through the web's proxy even to reach this machine.
+            host = (self.cluster.coordinator or f"{_LOOPBACK}:").rpartition(":")[0]
+            environment["no_grpc_proxy"] = host.strip("[]")
         for _ in self.indices:
-            self.processes.append(Process(self.show_log, environment))
+            self.processes.append(Process(self.show_log, keep_log=True, environment=environment))
 
     def _replace_dead(self) -> None:
         """A death between two calls is reported by the second."""
@@ -57,105 +63,109 @@ class Team(Worker):
     def _start_backend(self) -> None:
         cluster = self.cluster
         address = cluster.coordinator or f"{_LOOPBACK}:{_free_port()}"
-        seconds = ceil(min(cluster.join_seconds, 86400))
         members = [
-            Member(
-                address,
-                i,
-                cluster.processes,
-                seconds,
-                cluster.accelerator if cluster.coordinator else i,
-            )
+            Member(address, i, cluster.processes, cluster.accelerator if cluster.coordinator else i)
             for i in self.indices
         ]
-        start = "xlatools.runtime.backend:start"
-        requests = [(start, (replace(self.settings, member=member),)) for member in members]
-        self._exchange(requests, seconds + _LEAVE_SECONDS)
+        self._joining = True
+        try:
+            self._exchange([(f"{_PEERS}:join", (x,)) for x in members], cluster.join_seconds)
+        finally:
+            self._joining = False
+        start = ("xlatools.runtime.backend:start", (self.settings,))
+        self._exchange([start] * len(members), JOIN_SECONDS)
 
     def _recover(self, setback: Setback) -> XlatoolsError:
-        blame = self._blame_others if self.cluster.coordinator else self._blame_own
-        error = blame(setback)
-        self._abandon()
+        joined = self.cluster.coordinator is not None
+        try:
+            if joined and setback.kind == "error" and self._has_backend and self._leave():
+                return setback.error  # all met the same fault, and can start afresh
+            error = self._explained(setback)
+        finally:
+            self._abandon()
+        self._broken = error if joined else None
         return error
-
-    def _blame_own(self, setback: Setback) -> XlatoolsError:
-        """The first to fall is the cause. Those that then lose it fail in their turn."""
-        if setback.kind == "timeout":
-            return self._hung(setback)
-        culprit, error = setback.workers[0], setback.error
-        for process in self.processes:
-            if _has_ended(process) and not _lost_peers(process.log()):
-                return self._died(process)
-        if lost := self._lost(culprit):
-            return lost
-        return error if error.status != 3 else _named(error, self._name(culprit))
-
-    def _blame_others(self, setback: Setback) -> XlatoolsError:
-        (process,) = self.processes
-        if setback.kind == "error" and self._has_backend and self._leave():
-            return setback.error  # all met the same fault, and can start afresh
-        if setback.kind == "timeout":
-            self._broken = self._hung(setback)
-        elif setback.kind == "error" and not re.search(
-            "(?i)gloo|nccl|coordinat", str(setback.error)
-        ):
-            self._broken = _named(setback.error, self._name(process))
-        else:
-            own = self._died(process) if setback.kind == "crash" else setback.error
-            self._broken = self._lost(process) or own
-        return self._broken
 
     def _leave(self) -> bool:
         """Whether all left together."""
         with suppress(Setback):
-            exchange(self.processes, [("xlatools.runtime.peers:leave", ())], _LEAVE_SECONDS)
+            exchange(self.processes, [(f"{_PEERS}:leave", ())], LEAVE_SECONDS + 2)
             return True
         return False
+
+    # Naming the cause
+
+    def _explained(self, setback: Setback) -> XlatoolsError:
+        """The first to fall is the cause. Those that then lose it fail in their turn."""
+        if setback.kind == "timeout":
+            return self._absent() if self._joining else self._hung(setback)
+        for process in self.processes:
+            if _has_ended(process) and _ENDED_BY_CLUSTER not in process.log():
+                fault = process.crash().diagnostics[0]
+                message = f"{self._name(process)} died: {fault.message}"
+                hint = (
+                    "see that its port is free, and its host's name right"
+                    if self._joining
+                    else None
+                )
+                return EngineError("cluster.died", message, hint or fault.hint)
+        (process,) = setback.workers
+        own_fault = setback.kind == "error" and not _OF_NETWORK.search(str(setback.error))
+        if own_fault or _ENDED_BY_CLUSTER not in process.log():
+            return _named(setback.error, self._name(process))
+        return self._lost(process)
 
     def _name(self, process: Process) -> str:
         return f"process {self.indices[self.processes.index(process)]}"
 
-    def _died(self, process: Process) -> EngineError:
-        fault = process.crash().diagnostics[0]
-        message = f"{self._name(process)} died: {fault.message}"
-        return EngineError("cluster.died", message, fault.hint)
+    def _absent(self) -> EngineError:
+        others = [i for i in range(self.cluster.processes) if [i] != self.indices]
+        who = f"process {others[0]}" if len(others) == 1 else f"some of processes {listed(others)}"
+        message = f"{who} did not join the cluster within {self.cluster.join_seconds:g} s"
+        hint = "start each with the same --coordinator and --processes, or raise --timeout"
+        return EngineError("cluster.join", message, hint)
 
     def _hung(self, setback: Setback) -> EngineError:
-        working = [p for p in setback.workers if not p.stage.startswith("waiting for process")]
         said = setback.error.diagnostics[0]
-        limit = said.message.partition(" while ")[0]
-        if not working:
-            late = setback.workers[0].stage.removeprefix("waiting for ")
-            return EngineError(said.rule, f"{limit}: {late} did not answer", said.hint)
-        doing = listed(f"{self._name(p)} was {p.stage}" for p in working)
-        return EngineError(said.rule, f"{limit}: {doing}", said.hint)
+        working = [p for p in setback.workers if not p.stage.startswith("waiting for process")]
+        if stopped := [self._name(p) for p in setback.workers if _is_stopped(p)]:
+            why = f"a signal had stopped {listed(stopped)}"
+        elif working:
+            why = listed(f"{self._name(p)} was still {p.stage}" for p in working)
+        else:
+            why = f"{setback.workers[0].stage.removeprefix('waiting for ')} did not answer"
+        hint = f"{said.hint}, or for a collective that some process never reaches"
+        return EngineError(said.rule, f"{said.message.partition(' while ')[0]}: {why}", hint)
 
-    def _lost(self, process: Process) -> EngineError | None:
-        """The error for the processes that this one's log says are gone."""
-        lost = _lost_peers(process.log())
-        if not lost:
-            return None
-        names = listed(f"process {i}" for i in lost)
-        if not self._has_backend:
-            message = f"{names} did not join the cluster within {self.cluster.join_seconds:g} s"
-            hint = "start every process with the same --coordinator and --processes"
-            return EngineError("cluster.join", message, hint)
-        message = f"{names} died or stopped answering"
-        return EngineError("cluster.died", message, "its own output may say why")
+    def _lost(self, process: Process) -> EngineError:
+        """The error for a process that jax.distributed ended. Its log says who is gone."""
+        log, own = process.log(), self.indices[self.processes.index(process)]
+        hint = "its own output may say why"
+        lists = (re.search(rf"{heading}.*\n((?:{_TASK}\n)+)", log) for heading in _HEADINGS)
+        named = next((re.findall(_TASK, found[1]) for found in lists if found), [])
+        lost = sorted(set(map(int, named)))
+        if own in lost and (first := re.search(rf"first task at the barrier: {_TASK}", log)):
+            return EngineError("cluster.died", f"process {first[1]} left the cluster early", hint)
+        if self._joining and not lost:
+            said = shortened(log.partition("absl::Status: ")[2].partition("\n")[0], 300)
+            message = f"process {own} could not join the cluster: {said}"
+            return EngineError("cluster.join", message, "give each process its own --process-id")
+        names = listed(f"process {i}" for i in lost or [0])  # the coordinator cannot name itself
+        return EngineError("cluster.died", f"{names} died or stopped answering", hint)
 
 
 def _has_ended(process: Process) -> bool:
-    with suppress(Exception):
-        process.child.wait(0.05)
+    """A process that is dying closes its sockets a moment before it can be waited for."""
+    with suppress(subprocess.TimeoutExpired):
+        process.child.wait(0.1)
     return process.child.returncode is not None
 
 
-def _lost_peers(log: str) -> Sequence[int]:
-    """Who a process that jax.distributed ended had lost."""
-    for heading in ("tasks are unhealthy", "timed out task names", "Some timed out task"):
-        if found := re.search(rf"{heading}[^/]*((?:\s*{_TASK})+)", log):
-            return sorted(set(map(int, re.findall(_TASK, found[1]))))
-    return [0] if "JAX distributed service detected fatal errors" in log else []
+def _is_stopped(process: Process) -> bool:
+    with suppress(OSError, AttributeError):
+        flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+        return os.waitid(os.P_PID, process.child.pid, flags) is not None
+    return False
 
 
 def _named(error: XlatoolsError, name: str) -> XlatoolsError:

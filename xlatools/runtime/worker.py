@@ -37,7 +37,6 @@ class Member:
     coordinator: str
     index: int
     processes: int
-    join_seconds: int
     accelerator: int | None = None
     """Which of its machine's GPUs it takes. Without a number, it takes them all."""
 
@@ -54,7 +53,6 @@ class Settings:
 
     cpu_only: bool = False
     cpu_devices: int | None = None
-    member: Member | None = None
 
     @property
     def cpu_count(self) -> int:
@@ -78,13 +76,16 @@ class Setback(Exception):
 class Process:
     """One child process, and the pipes to it."""
 
-    def __init__(self, show_log: bool, environment: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, show_log: bool, *, keep_log: bool = False, environment: dict[str, str] | None = None
+    ) -> None:
+        """A log that is both kept and shown appears when the process ends."""
         requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
         theirs = (requests[0], replies[1], lifeline[0])
         self.requests, self.replies, self._lifeline = requests[1], replies[0], lifeline[1]
         os.set_blocking(self.requests, False)
         self.stage = "loading jax"
-        self._log = None if show_log and environment is None else _scratch_file()
+        self._log = None if show_log and not keep_log else _scratch_file()
         self._echo = show_log
         self.child = subprocess.Popen(
             [sys.executable, "-c", _MAIN, *map(str, theirs), *map(os.path.abspath, sys.path)],
