@@ -110,7 +110,8 @@ def _show_cases(console: Console, results: list[Result]) -> None:
         console.print(printable(f"skipped {result.title}: {result.message}"), style="yellow")
     for result in results:
         if result.status == "failed":
-            line = f" (line {result.line})" if result.title != result.name else ""
+            is_placed = result.name in (result.title, f"line {result.line}")
+            line = "" if is_placed else f" (line {result.line})"
             console.print(f"FAILED {printable(result.title)}{line}", style="bold red")
             for text in (result.message or "").splitlines():
                 console.print(f"  {printable(text)}")

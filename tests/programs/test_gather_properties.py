@@ -88,7 +88,7 @@ def test_the_numpy_equivalent_is_equivalent(drawn, combine):
         expected = scatter_oracle(x, i, names["u"], numbers, ORACLES[combine])
         np.testing.assert_array_equal(names["x"], expected)
     else:
-        assert not set(numbers.start_index_map) <= set(numbers.collapsed_slice_dims)
+        assert any(numbers.slice_sizes[axis] > 1 for axis in numbers.start_index_map)
 
 
 @many

@@ -185,9 +185,34 @@ def _vector_text(w: Windows, batch: Sequence[int], position: int | str = ":") ->
 
 def _numpy(w: Windows) -> str | None:
     """An expression for a gather, or a statement for a scatter."""
-    sliding = [axis for axis in w.mapped if axis in w.window_places]
     if (w.batch_axes and not w.mapped) or min(w.last_starts, default=0) < 0:
         return None
+    windows = [axis for axis in w.mapped if axis in w.window_places]
+    sliding = [axis for axis in windows if w.sizes[axis] != 1]
+    units = sorted(w.window_places[axis] for axis in windows if axis not in sliding)
+    units_text = units[0] if len(units) == 1 else tuple(units)
+    # Where NumPy leaves each dimension: the batch stands among the slices, or before them.
+    plain = [axis for axis in w.window_places if axis not in windows]
+    picks = [axis for axis in range(w.operand.rank) if axis not in plain]
+    first = picks[0] if picks and picks[-1] - picks[0] < len(picks) else 0
+    places = [w.window_places[axis] for axis in (*plain, *sliding)]
+    places[first:first] = w.batch_places.values()
+    index = _numpy_index(w)
+    if w.is_gather:
+        x = "x"
+        if sliding:
+            sizes = [w.sizes[axis] for axis in sliding]
+            x = f"np.lib.stride_tricks.sliding_window_view(x, {sizes}, {sliding})"
+        picked = _transposed(f"{x}[{index}]", [places.index(place) for place in sorted(places)])
+        return f"np.expand_dims({picked}, {units_text})" if units else picked
+    if sliding or w.combine is None:
+        return None
+    u = f"u.squeeze({units_text})" if units else "u"
+    u, ufunc = _transposed(u, [*map(sorted(places).index, places)]), COMBINERS[w.combine]
+    return f"np.{ufunc}.at(x, np.s_[{index}], {u})" if ufunc else f"x[{index}] = {u}"
+
+
+def _numpy_index(w: Windows) -> str:
     items = []
     for axis, size in enumerate(w.sizes):
         if axis in w.mapped:
@@ -200,25 +225,9 @@ def _numpy(w: Windows) -> str | None:
             items.append(f":{size}" if w.last_starts[axis] else ":")
         else:
             items.append("0")
-    # Where NumPy leaves each dimension: the batch stands among the slices, or before them.
-    plain = [axis for axis in w.window_places if axis not in sliding]
-    picks = [axis for axis in range(w.operand.rank) if axis not in plain]
-    first = picks[0] if picks and picks[-1] - picks[0] < len(picks) else 0
-    places = [w.window_places[axis] for axis in (*plain, *sliding)]
-    places[first:first] = w.batch_places.values()
     while items[-1:] == [":"]:
         items.pop()
-    index = ", ".join(items) or "..."
-    if w.is_gather:
-        x = "x"
-        if sliding:
-            sizes = [w.sizes[axis] for axis in sliding]
-            x = f"np.lib.stride_tricks.sliding_window_view(x, {sizes}, {sliding})"
-        return _transposed(f"{x}[{index}]", [places.index(k) for k in range(len(places))])
-    if sliding or w.combine is None:
-        return None
-    updates, ufunc = _transposed("u", places), COMBINERS[w.combine]
-    return f"np.{ufunc}.at(x, np.s_[{index}], {updates})" if ufunc else f"x[{index}] = {updates}"
+    return ", ".join(items) or "..."
 
 
 def _transposed(array: str, order: list[int]) -> str:

@@ -126,3 +126,12 @@ def test_the_device_computes_from_parameters():
     program = exposed(loads(function(call("expect_eq"), "2.0")))
     assert "constant" not in program.module.opcodes
     assert sorted(x.tolist() for x in program.constants.values()) == [[5, 1], [5, 2]]
+
+
+def test_every_replica_is_judged(results):
+    text = """module attributes {mhlo.num_replicas = 2 : i32} { func.func @main() {
+      %id = stablehlo.replica_id : tensor<ui32>
+      check.expect_eq_const %id, dense<0> : tensor<ui32>
+      func.return
+    } }"""
+    assert results(text)[0].message.startswith("replica 1: check.expect_eq on line 3")

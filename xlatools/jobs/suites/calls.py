@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from xlatools.diagnostics import Diagnostic, XlatoolsError
-from xlatools.formats.load import Selection, read_file, read_text
+from xlatools.formats.load import Selection, read_text
 from xlatools.ir import Module
 from xlatools.jobs.arguments import Given, read_given
+from xlatools.jobs.files import run_file
 from xlatools.jobs.indexing import gather_call, scatter_call
 from xlatools.jobs.options import RunOptions
 from xlatools.jobs.run import Check, Run, Runner
@@ -51,16 +53,16 @@ def run_call(case: CallCase, options: RunOptions) -> Result:
 
 def _run(case: CallCase, runner: Runner, folder: str) -> Run:
     if case.kind == "module":
-        return runner.run(_module(case, folder), _given(case, folder))
+        return _run_module(case.call, runner, _given(case, folder), folder)
     specs = [given.value for given in _given(case, folder)]
     return runner.run_arrays(*_built(case, specs, runner.options.seed, folder))
 
 
-def _module(case: CallCase, folder: str) -> Module:
-    selection = Selection(case.call.get("module"), case.call.get("entry"))
-    if "text" in case.call:
-        return read_text(case.call["text"], "<module>", selection).valid_module()
-    return read_file(os.path.join(folder, case.call["file"]), selection).valid_module()
+def _run_module(call: Mapping[str, Any], runner: Runner, given: list[Given], folder: str) -> Run:
+    selection = Selection(call.get("module"), call.get("entry"))
+    if "text" in call:
+        return runner.run(read_text(call["text"], "<module>", selection).valid_module(), given)
+    return run_file(runner, os.path.join(folder, call["file"]), given, selection)
 
 
 def _given(case: CallCase, folder: str) -> list[Given]:
@@ -115,7 +117,8 @@ def _judged(case: CallCase, run: Run, *, against_itself: bool) -> Result:
 
 
 def _mismatches(check: Check) -> list[str]:
-    source = "the expected values" if check.against == "expected" else check.against
+    sources = {"expected": "the expected values", "recorded": "the recorded result"}
+    source = sources.get(check.against, check.against)
     lines = []
     for i, output in enumerate(check.comparison.outputs):
         if output.status == "shape mismatch":

@@ -92,7 +92,8 @@ def exposed(module: Module) -> Exposed:
     inliner = _Inliner(module)
     b = inliner.builder
     inliner.inline(module.entry, [b.parameter(p.shape, p.name) for p in module.entry.parameters])
-    made = pruned(replace(b.module(b.tuple(inliner.outputs)), name=module.name))
+    replicas = {key: value for key, value in module.attributes.items() if key == "replica_count"}
+    made = pruned(replace(b.module(b.tuple(inliner.outputs), replicas), name=module.name))
     return Exposed(made, inliner.checks, inliner.constants, inliner.sites)
 
 

@@ -32,9 +32,11 @@ def run_program(case: ProgramCase, options: RunOptions) -> Result:
             continue
         sites |= program.sites
         given = [Given(name, ValueSpec(name, x)) for name, x in program.constants.items()]
-        outputs = runner.run(program.module, given).outputs
-        sides = zip(program.checks, outputs[::2], outputs[1::2], strict=True)
-        failures += filter(None, (check.failure(got, wanted) for check, got, wanted in sides))
+        replicas = runner.run(program.module, given).replicas
+        for r, outputs in enumerate(replicas):
+            for check, *sides in zip(program.checks, outputs[::2], outputs[1::2], strict=True):
+                if failure := check.failure(*sides):
+                    failures.append(f"replica {r}: " * (len(replicas) > 1) + failure)
     if failures:
         return Result.failed(case, "\n".join(failures))
     written = 0 if text is None else check_text.count_checks(text)
