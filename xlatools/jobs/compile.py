@@ -226,7 +226,10 @@ def _overflowing(compilation: Compilation, result: Built | TooLarge) -> Compilat
 
 
 def target_shapes(shapes: Sequence[Shape], target: str) -> list[Shape]:
-    """Each shape with the layouts that the target's compiler gives it as an argument."""
+    """Each shape with the layouts that the target's compiler gives it as an argument.
+
+    An order other than row-major is kept, as it is in a compile.
+    """
     compiler = Compiler(target)
     arrays = list(dict.fromkeys(array for shape in shapes for array in shape.arrays()))
     for array in arrays:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from xlatools.diagnostics import EngineError, InputError
-from xlatools.ir import Module
+from xlatools.ir import Computation, Instruction, Module
 from xlatools.passes.signature import has_plain_signature
 from xlatools.passes.spread import spread_of
 from xlatools.runtime.devices import REFERENCE, Device, DeviceName
@@ -18,7 +19,7 @@ from xlatools.runtime.engine import XlaEngine
 from xlatools.runtime.program import Program
 from xlatools.runtime.targets import Absent
 from xlatools.runtime.worker import Worker
-from xlatools.shapes import Layout, Shape, parse_program_shape, parse_shape
+from xlatools.shapes import DType, Layout, Shape, parse_program_shape, parse_shape
 
 _COMPILING = "xlatools.runtime.compiling"
 
@@ -148,26 +149,38 @@ class Compiler:
         name = DeviceName.parse(self.device.name)
         wanted = [(array.dtype, array.dims) for array in arrays]
         texts = self._engine.call(f"{_COMPILING}:layouts", self.absent, name, wanted)
+        layouts = [parse_shape(f"{x}{text}").layout for x, text in zip(arrays, texts, strict=True)]
         return [
-            replace(array, layout=parse_shape(f"{array}{text}").layout)
-            for array, text in zip(arrays, texts, strict=True)
+            replace(array, layout=self._tiled_in_order(array) if _order(array) else layout)
+            for array, layout in zip(arrays, layouts, strict=True)
         ]
+
+    def _tiled_in_order(self, array: Shape) -> Layout:
+        """Only a compile tells which tiles go with an order that was asked for."""
+        static = Shape(array.dtype, array.dims, layout=Layout(array.layout.minor_to_major))
+        parameter = Instruction("p", static, "parameter", literal="0")
+        result = Instruction("c", Shape(DType.S32), "constant", literal="0")
+        module = Module("shape", {"main": Computation.of("main", [parameter, result], "c")}, "main")
+        built = self.compile(module, self.request(module))
+        if not isinstance(built, Built):
+            message = f"{array} does not fit {self.name}, so its compiler gives it no layout"
+            raise EngineError("engine.memory", message, "leave the order out, or make it smaller")
+        header = re.findall(r"entry_computation_layout=\{\((.*?)\)->", built.text)
+        return parse_shape(header[0]).layout
 
 
 def _entry_layouts(module: Module) -> tuple[list[str | None], list[str | None]]:
-    """The order of each argument and result. Plain row-major is left for the target to choose.
-
-    Every dump has that order unless someone asked for another, and JAX does not insist on it.
-    """
+    """The orders that are asked of the arguments and of the results."""
     if not has_plain_signature(module):
         return [], []
     try:
         signature = parse_program_shape(module.attributes["entry_computation_layout"][1:-1])
     except (KeyError, InputError):
         signature = module.signature
+    return [*map(_order, signature.parameters)], [*map(_order, signature.result.leaves())]
 
-    def order(array: Shape) -> str | None:
-        chosen = array.rank > 1 and array.layout != Layout.row_major(array.rank)
-        return str(Layout(array.layout.minor_to_major)) if chosen else None
 
-    return [*map(order, signature.parameters)], [*map(order, signature.result.leaves())]
+def _order(array: Shape) -> str | None:
+    """None for plain row-major, which any text has that asks for nothing: the target chooses."""
+    chosen = array.rank > 1 and array.layout != Layout.row_major(array.rank)
+    return str(Layout(array.layout.minor_to_major)) if chosen else None
