@@ -1,7 +1,7 @@
 """Checking a module: every broken rule at once, without NumPy or jax."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from xlatools import limits
@@ -11,6 +11,7 @@ from xlatools.ir.reader import UNKNOWN
 from xlatools.ops import Context, Op, find_op, known_opcodes
 from xlatools.ops.grid import grid_faults
 from xlatools.shapes import Shape, parse_program_shape
+from xlatools.shapes.shape import UNBOUNDED
 from xlatools.text import listed
 
 _ALIAS = re.compile(r"\{([\d,\s]*)\}\s*:\s*\(\s*(\d+)\s*(?:,\s*\{([\d,\s]*)\})?")
@@ -21,9 +22,10 @@ def verify(module: Module) -> list[Diagnostic]:
     context = Context.of(module)
     findings = [*_check_header(module), *_check_aliases(module), *_check_calls(module)]
     findings += grid_faults(module)
+    sound: set[Hashable] = set()
     for computation in module.computations.values():
         findings += _check_parameters(computation)
-        findings += _check_instructions(computation, context)
+        findings += _check_instructions(computation, context, sound)
     return in_text_order(findings)
 
 
@@ -129,7 +131,10 @@ def _check_parameters(computation: Computation) -> Iterator[Diagnostic]:
         yield Diagnostic("parameter.number", message, hint, parameter.span("literal"))
 
 
-def _check_instructions(computation: Computation, context: Context) -> Iterator[Diagnostic]:
+def _check_instructions(
+    computation: Computation, context: Context, sound: set[Hashable]
+) -> Iterator[Diagnostic]:
+    """`sound` collects the forms that had no finding, since a model repeats a few many times."""
     shapes: dict[str, Shape] = {}
     for instruction in computation:
         try:
@@ -137,7 +142,11 @@ def _check_instructions(computation: Computation, context: Context) -> Iterator[
         except KeyError:
             yield from _undefined(instruction, computation, shapes)
         else:
-            yield from _check_instruction(instruction, operands, context)
+            if (form := _form(instruction, operands)) not in sound:
+                if findings := _check_instruction(instruction, operands, context):
+                    yield from findings
+                else:
+                    sound.add(form)
         if "control-predecessors" in instruction.attributes:
             for name in instruction.control_predecessors:
                 if name not in shapes:
@@ -145,6 +154,13 @@ def _check_instructions(computation: Computation, context: Context) -> Iterator[
                     span = instruction.span("control-predecessors")
                     yield Diagnostic("operand.undefined", message, "define it first", span)
         shapes[instruction.name] = instruction.shape
+
+
+def _form(instruction: Instruction, operands: list[Shape]) -> Hashable:
+    """All that an op's rules can see. The reader shares equal shapes, so their identity will do."""
+    attributes = [item for item in instruction.attributes.items() if item[0] != "metadata"]
+    shapes = id(instruction.shape), *map(id, operands)
+    return instruction.opcode, instruction.literal, shapes, *attributes
 
 
 def _undefined(
@@ -197,9 +213,9 @@ def _check_instruction(
 def _checkable(instruction: Instruction, operands: list[Shape], context: Context) -> bool:
     """No shape that it depends on is faulty, and no size is `?`."""
     for shape in operands:
-        if shape is UNKNOWN or (shape.is_array and not shape.is_bounded):
+        if shape is UNKNOWN or UNBOUNDED in shape.dims:
             return False
-    if instruction.shape.is_array and not instruction.shape.is_bounded:
+    if UNBOUNDED in instruction.shape.dims:
         return False
     callees = (context.computations.get(name) for name in instruction.callees)
     return all(callee is None or callee.root.shape is not UNKNOWN for callee in callees)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from xlatools.ir import Instruction, Module
 from xlatools.ops.meshes import Groups, Mesh, bare, device_order, numbers
 from xlatools.values.deferred import Array, np
 
-ENTERING = ("xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape")
-LEAVING = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
+SHARDY_ENTRY, SHARDY_EXIT = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
+ENTERING = (SHARDY_ENTRY, "SPMDFullToShardShape")
+LEAVING = (SHARDY_EXIT, "SPMDShardToFullShape")
 """The calls at the edges of a manual region, inside which each device sees only its own shard."""
 
 _SHARDY_MESH = r"mesh<\[([^\]]*)\](?:,device_ids=\[([0-9,]*)\])?>"
@@ -79,11 +81,46 @@ def sharded_over(text: str) -> int:
     return max([1, *tiled, *sizes])
 
 
+class Named(NamedTuple):
+    """A sharding that names the axes of a mesh."""
+
+    mesh: Mesh
+    dims: tuple[str, ...]
+    """The axes that split each dimension, as in `{'x','y'}`. Empty if it is not split at all."""
+    manual: tuple[str, ...]
+
+
+def named_shardings(text: str) -> list[Named]:
+    """One for each array, in a `sharding` such as `{mesh['x'=2], [{'x'}, {}]}`."""
+    if "unreduced" in text:
+        raise ValueError("it has unreduced axes")
+    found = []
+    for part in bare(text).split("{mesh[")[1:]:
+        head = re.match(r"([^\]]*)\](?:,device_ids=\((.*?)\)(?=,[\[a-z]|\}))?(?:,\[(.*?)\])?", part)
+        if head is None:
+            raise ValueError(f"its sharding is {text}")
+        mesh, rest = Mesh.parse(head[1], head[2]), part[head.end() :]
+        manual = re.search(r",manual(?:=\{(.*?)\})?", rest)
+        names = [axis.name for axis in mesh.axes(manual[1] or head[1])] if manual else []
+        found.append(Named(mesh, tuple(re.findall(r"\{[^{}]*\}", head[3] or "")), tuple(names)))
+    return found
+
+
+def _along(mesh: Mesh, dims: Sequence[str], names: Collection[str]) -> Tiling:
+    """The tiling by those of each dimension's axes that are among `names`."""
+    split = [[axis for axis in mesh.axes(dim) if axis.name in names] for dim in dims]
+    counts = tuple(prod(axis.size for axis in dim) for dim in split)
+    return Tiling(counts, mesh.groups([axis for dim in split for axis in dim]))
+
+
 def gspmd_tiling(text: str, rank: int, partitions: int) -> Tiling:
     """The tiling in a `sharding` attribute. Raises ValueError for one that is more than that."""
     text = bare(re.sub(r"\smetadata=\{.*\}(?=\s*\}$)", "", text))
     if text == "{replicated}":
         return Tiling.of([1] * rank, range(partitions))
+    if text.startswith("{mesh[") and "manual" not in text:
+        ((mesh, dims, _),) = named_shardings(text)
+        return _along(mesh, dims or ["{}"] * rank, dict(mesh.sizes))
     found = re.fullmatch(r"\{devices=\[([0-9,]+)\](?:<=)?(.*?)(last_tile_dim_replicate)?\}", text)
     if found is None or "last_tile_dims" in text:
         raise ValueError(f"its sharding is {text or 'not given'}")
@@ -117,12 +154,7 @@ def shardy_tilings(edge: Instruction, module: Module) -> list[Tiling]:
             raise ValueError(f"the header does not define its mesh {name}")
         mesh = Mesh.parse(*meshes.get(name, (axes, order)))
         names = {axis.name for axis in mesh.axes(manual[1])}
-        split = [
-            [axis for axis in mesh.axes(dim) if axis.name in names]
-            for dim in re.findall(r"\{[^{}]*\}", dims)
-        ]
-        counts = tuple(prod(axis.size for axis in dim) for dim in split)
-        tilings.append(Tiling(counts, mesh.groups([axis for dim in split for axis in dim])))
+        tilings.append(_along(mesh, re.findall(r"\{[^{}]*\}", dims), names))
     return tilings
 
 

@@ -83,7 +83,7 @@ class TopK(Op):
 
     k: int = attribute(integer)
     largest: bool = attribute(boolean, True)
-    hints = ("is_stable",)
+    is_stable: bool = attribute(boolean, True)
 
     def infer(self, x: Shape) -> Shape:
         self.check_kind(x, ("pred", *REALS))

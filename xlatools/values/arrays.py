@@ -56,10 +56,16 @@ def cast(array: Any, dtype: DType) -> Array:
 
 def widened(array: Array) -> Array:
     """The same values in a type that NumPy computes with: f32, s8 or u8 for the narrow ones."""
-    dtype = dtype_of(array)
+    wider = _wider_type(array.dtype)
+    return array.astype(wider) if wider else array
+
+
+@cache
+def _wider_type(numpy_dtype: np.dtype[Any]) -> str | None:
+    dtype = _dtype_of(numpy_dtype)
     if not (dtype.is_narrow or dtype is DType.F16):
-        return array
-    return array.astype({"float": "float32", "signed": "int8", "unsigned": "uint8"}[dtype.kind])
+        return None
+    return {"float": "float32", "signed": "int8", "unsigned": "uint8"}[dtype.kind]
 
 
 def in_double(array: Array) -> Array:
