@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from xlatools.diagnostics import InputError
 from xlatools.jobs.bench.tables import Table, benchmark_table, cells, save, seconds_text
-from xlatools.text import counted
+from xlatools.text import counted, shortened
 
 from .._shared.report import Report, printable, table
 
@@ -86,9 +87,9 @@ def _show_profile(console: Console, result: Result) -> None:
             ">share": f"{spot.share:.1%}",
             ">time": seconds_text(spot.time_s),
             ">calls": f"{spot.calls:,.10g}",
-            "compiled": spot.name,
-            "from": spot.instruction or "",
-            "source": spot.source or "",
+            "compiled": shortened(spot.name, 18),
+            "from": shortened(spot.instruction or "", 16),
+            "source": os.path.basename(spot.source or ""),
         }
         for spot in result.profile[:_HOTSPOTS]
     ]

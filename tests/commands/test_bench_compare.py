@@ -91,6 +91,11 @@ def test_version_1_opens_and_pairs_changed_shapes(cli, tmp_path):
     assert "| regression |" in (tmp_path / "a.md").read_text()
 
 
+def test_a_baseline_that_powershell_saved(cli, write):
+    path = write("old.json", OLD.read_text().replace("\n", "\r\n").encode("utf-16"))
+    assert cli("bench", "compare", path, OLD, "--json").json["results"][0]["ratio"] == 1
+
+
 def test_comparing_needs_no_jax():
     assert not {"jax", "rich"} & packages_loaded_by("bench", "compare", OLD, OLD, "--json")
 

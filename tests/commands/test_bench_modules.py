@@ -5,7 +5,7 @@ from statistics import median
 
 import numpy as np
 import pytest
-from support import FIXTURES, packages_loaded_by
+from support import FIXTURES, packages_loaded_by, spawn
 
 from xlatools.jobs.bench import collectives
 from xlatools.runtime.worker import Worker
@@ -216,6 +216,14 @@ def test_collectives_have_the_sizes_and_bandwidths_of_nccl_tests(bench):
             ("collective-permute", 256, 256, 1),
         ]
     }
+
+
+def test_a_collective_over_two_processes():
+    options = ["--processes", "2", "--max-bytes", "1K", "--runs", "2", "--json"]
+    done = spawn("bench", "collective", *options)
+    assert done.status == 0, done.out
+    assert [done.json["environment"][key] for key in ("processes", "devices")] == [2, 2]
+    assert done.json["results"][0]["runs"] == 2
 
 
 def test_a_collective_that_does_nothing_is_caught(cli, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import json
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -56,21 +57,27 @@ class _Loaded:
 _loaded: dict[int, _Loaded] = {}
 
 
-def load(case: int, program: Program, inputs: Sequence[Sequence[Array]]) -> tuple[float, ...]:
+def load(case: int, program: Program, inputs: Sequence[Sequence[Array]]) -> list[float]:
     """Keep a program with its arguments. The seconds to compile, to transfer and to run once."""
     loaded = _loaded[case] = _Loaded(program, inputs)
-    return loaded.compile_s, loaded.transfer_s, *loaded.time(1)
+    return _slowest([loaded.compile_s, loaded.transfer_s, *loaded.time(1)])
 
 
 def unload() -> None:
     _loaded.clear()
 
 
-def time(case: int, runs: int) -> Any:
-    """The seconds of each run, and of the whole. All of a cluster gets those of process 0."""
+def time(case: int, runs: int) -> tuple[list[float], float]:
+    """The seconds of each run, and of the whole."""
     start = perf_counter()
-    samples = _loaded[case].time(runs)
-    return peers.agreed([samples, perf_counter() - start])
+    *samples, elapsed = _slowest([*_loaded[case].time(runs), perf_counter() - start])
+    return samples, elapsed
+
+
+def _slowest(seconds: list[float]) -> list[float]:
+    """Work in a cluster is done when its last process is. All get the same answer."""
+    every = map(json.loads, peers.gathered(json.dumps(seconds).encode()))
+    return list(map(max, zip(*every, strict=True)))
 
 
 def outputs(case: int) -> list[list[Array]]:

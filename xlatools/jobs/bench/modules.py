@@ -50,7 +50,7 @@ class Job:
     arguments: Sequence[Sequence[Array]]
     xla: Sequence[str] = ()
     check: Check | None = None
-    setups: list[tuple[float, ...]] = field(default_factory=list)
+    setups: list[Sequence[float]] = field(default_factory=list)
     """The seconds to compile, to transfer and to run once, in each launch."""
 
 
@@ -61,7 +61,7 @@ def bench_cases(
     jobs, notes = _jobs(cases, options)
     if isinstance(engine, XlaEngine):
         timed = bench_jobs(engine, jobs, effort, options.timeout, progress, profile=profile)
-    elif profile or effort.launches or any(job.xla for job in jobs):
+    elif profile or (effort.launches or 1) > 1 or any(job.xla for job in jobs):
         message = "--profile, --launches, --variant and --xla do not apply to the reference"
         raise InputError("usage", message, "use --device cpu")
     else:
@@ -72,6 +72,8 @@ def bench_cases(
     ]
     if names := [result.name for result in results if result.portable]:
         notes.append(f"XLA compiled {listed(names)} afresh, from the portable form")
+    if names := [job.name for job in jobs if _has_entry_layouts(job.module)]:
+        notes.append(f"timed {listed(names)} with default layouts for arguments and results")
     if names := [result.name for result in results if result.profile == []]:
         notes.append(f"the profiler saw no instruction of {listed(names)}")
     return Benchmark(results, timed.environment, True, list(dict.fromkeys(notes)))
@@ -210,17 +212,17 @@ def _idle_job(devices: int) -> Job:
 
 
 def _was_rewritten(module: Module, lowered: Module) -> bool:
-    """Whether XLA got other operations, or other layouts at the entry, than the module has."""
-    entry = Shape.tuple_of([*module.signature.parameters, module.signature.result])
+    """Whether XLA got other operations than the module has."""
     kept = {(i.name, i.opcode, i.target) for i in lowered.instructions()}
-    return (
-        module.is_optimised
-        or entry != entry.without_layout()
-        or any(
-            (i.name, i.opcode, i.target) not in kept and i.opcode != "parameter"
-            for i in pruned(module).instructions()
-        )
+    return module.is_optimised or any(
+        (i.name, i.opcode, i.target) not in kept and i.opcode != "parameter"
+        for i in pruned(module).instructions()
     )
+
+
+def _has_entry_layouts(module: Module) -> bool:
+    entry = Shape.tuple_of([*module.signature.parameters, module.signature.result])
+    return not module.is_optimised and entry != entry.without_layout()
 
 
 class _ReferenceTimer:

@@ -45,6 +45,8 @@ def interval_text(interval: Interval | None) -> str:
     if interval is None:
         return ""
     name, unit = _unit(interval.low)
+    if interval.high / unit >= 10_000:
+        return "-".join(map(seconds_text, interval))
     return f"{_digits(interval.low / unit)}-{_digits(interval.high / unit)} {name}"
 
 
@@ -78,8 +80,8 @@ def cells(result: Result, ratio: Ratio | None = None) -> dict[str, str]:
         ">min": seconds_text(min(samples.all)),
         ">runs": f"{len(samples.all):,}",
         "ratio": ratio_text(ratio),
-        ">algbw GB/s": "" if algorithm is None else f"{algorithm / 1e9:.3f}",
-        ">busbw GB/s": "" if bus is None else f"{bus / 1e9:.3f}",
+        ">algbw GB/s": "" if algorithm is None else f"{algorithm / 1e9:.4g}",
+        ">busbw GB/s": "" if bus is None else f"{bus / 1e9:.4g}",
         ">compile": seconds_text(result.compile_s),
         ">transfer": seconds_text(result.transfer_s),
         ">first run": seconds_text(result.first_run_s),
