@@ -1,6 +1,6 @@
 """Bury each faulty module of a folder in unrelated computation, then bisect and reduce it.
 
-    python tests/benchmarks/hunt_buried.py FOLDER [--seed N] [--loop] [--keep DIR]
+    python tests/benchmarks/hunt_buried.py FOLDER [--seed N] [--loop] [--cpu-time] [--keep DIR]
 
 Modules that the installed XLA gets right are skipped. Exits 1 if a target is missed.
 """
@@ -8,6 +8,7 @@ Modules that the installed XLA gets right are skipped. Exits 1 if a target is mi
 import argparse
 import json
 import random
+import resource
 import subprocess
 import sys
 import tempfile
@@ -90,12 +91,19 @@ def buried(fault, seed, barrier, loop):
     return replace(module, computations={c.name: c for c in module.callees_first(["buried"])})
 
 
+def clock():
+    if "--cpu-time" not in sys.argv:
+        return time.perf_counter()
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def xlatools(*words):
     """The command's JSON, and the seconds that it took."""
-    start = time.perf_counter()
+    start = clock()
     line = [sys.executable, "-m", "xlatools", "hlo", *map(str, words), "--device", "cpu", "--json"]
     done = subprocess.run(line, capture_output=True, text=True)
-    return json.loads(done.stdout), time.perf_counter() - start
+    return json.loads(done.stdout), clock() - start
 
 
 def failure(path, *more):
@@ -150,6 +158,7 @@ def main():
     parser.add_argument("folder", type=Path, help="holds faulty modules without parameters")
     parser.add_argument("--seed", type=int, default=0, help="of the unrelated computation")
     parser.add_argument("--loop", action="store_true", help="put the fault in a loop's body")
+    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
     parser.add_argument("--keep", type=Path, help="write the modules to this folder")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

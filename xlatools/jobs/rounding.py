@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from xlatools.jobs.engines import Engine
 
 LEAST_TRIALS, MOST_TRIALS = 8, 40
-"""Beyond the least, trials go on only while the last `LEAST_TRIALS` explained something new."""
+"""Beyond the least, trials go on only while they explain more, or while little is missing."""
 
 _SLACK = 1.25
 """How many times the largest spread seen at an element its error may be."""
@@ -84,12 +84,17 @@ def _explained(
         for i, output in outputs.items()
         if variants.unrounded[i].shape == got[i].shape
     }
-    for result in (variants.plain, *variants.on_hardware()):
+    for centre in (variants.plain, *variants.on_hardware()):
         for i, doubt in doubts.items():
-            doubt.add_centre(result[i])
+            doubt.add_centre(centre[i])
+    for trial in (0, 2):
+        if example := variants.jittered(trial, gain=1):
+            for i, doubt in doubts.items():
+                doubt.add_example(example[i])
     explained, progressed = set(), 0
     for trial in range(MOST_TRIALS):
-        if not doubts or trial >= progressed + LEAST_TRIALS + (progressed > 0):
+        stuck = trial > progressed + LEAST_TRIALS and not any(d.is_near for d in doubts.values())
+        if stuck or not doubts:
             break
         if (jittered := variants.jittered(trial)) is None:
             continue
@@ -131,6 +136,8 @@ class _Doubt:
         self.low = self.high = self.exact[: self.count]
         self.spread = np.zeros(self.count)
         self.deviations: list[Array] = []
+        self.examples: list[Array] = []
+        self.is_near = False
         self.open = [np.ones(self.count, bool) for _ in self.sides]
 
     @property
@@ -141,6 +148,11 @@ class _Doubt:
         if centre.shape == self.shape:
             for side, errors in zip(self.sides, self.errors, strict=True):
                 errors.append(_distance(side, centre.reshape(-1)[self.at]))
+
+    def add_example(self, example: Array) -> None:
+        """A trial whose noise is not enlarged. Where errors saturate, the others understate it."""
+        if example.shape == self.shape:
+            self.examples.append(_distance(example.reshape(-1)[self.at], self.exact)[self.count :])
 
     def add_trial(self, trial: Array) -> None:
         if trial.shape != self.shape:
@@ -154,11 +166,14 @@ class _Doubt:
         else:
             self.low = np.minimum(self.low, values[:count])
             self.high = np.maximum(self.high, values[:count])
+        self.is_near = True
         for side, errors, unexplained in zip(self.sides, self.errors, self.open, strict=True):
             side, nearest = side[:count], np.min(errors, axis=0)[:count]
             unexplained &= (nearest > _SLACK * self.spread) & (_distance(side, values[:count]) > 0)
             if not self.is_inexact:
                 unexplained &= (side < self.low) | (side > self.high)
+            self.is_near &= bool((nearest <= GAIN * self.spread)[unexplained].all())
+        self.is_near &= self.left > 0
 
     def is_typical(self) -> bool:
         """Each element may be near the edge of its spread by chance, but not most of them."""
@@ -167,12 +182,14 @@ class _Doubt:
         noisy = scale > 0
         if not self.is_inexact or noisy.sum() < _LEAST_SAMPLE:
             return True
-        usual = np.median(deviations[:, noisy] / scale[noisy], axis=1).max() / GAIN
+
+        def typical(errors: Array) -> float:
+            return float(np.minimum(errors[noisy] / scale[noisy], 1).mean())
+
+        usual = max(map(typical, (*deviations / GAIN, *self.examples)))
         return all(
-            any(
-                np.median(e[self.count :][noisy] / scale[noisy]) <= _TYPICAL * usual for e in errors
-            )
-            for errors in self.errors
+            any(typical(errors[self.count :]) <= _TYPICAL * usual for errors in side)
+            for side in self.errors
         )
 
 

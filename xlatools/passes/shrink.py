@@ -9,7 +9,7 @@ from math import prod
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ops import Context, make_op
 from xlatools.ops.attributes import integers, ranges
-from xlatools.passes.excerpt import with_entry
+from xlatools.passes.excerpt import unused_name, with_entry
 from xlatools.passes.rewrite import each_instruction, pruned, without_control
 from xlatools.shapes import Shape
 from xlatools.text import braced
@@ -74,14 +74,13 @@ def without_state(
 ) -> Module | None:
     """With a loop that does not carry these elements. After it, they have their first values.
 
-    None if what stays needs them, or if the loop does not build and take apart a plain tuple.
+    None if what stays needs them, or if the body does not build and take apart a plain tuple.
     """
     outer = module.computations[computation]
     old = outer.instructions[loop]
-    start = outer.instructions[old.operands[0]]
-    if start.opcode != "tuple" or outer.root.name == loop:
+    if outer.root.name == loop and computation != module.entry_name:
         return None
-    kept = [i for i in range(len(start.operands)) if i not in dropped]
+    kept = [i for i in range(len(old.shape.children)) if i not in dropped]
     numbers = {str(i): str(n) for n, i in enumerate(kept)}
     shape = Shape.tuple_of(old.shape.children[i] for i in kept)
 
@@ -112,12 +111,25 @@ def without_state(
         if (instructions := renumbered([*live, root], state)) is None:
             return None
         module = _with(module, inner.name, instructions, root.name)
+    start, taken = outer.instructions[old.operands[0]], set(outer.instructions)
+    parts = []
+    if start.opcode != "tuple":
+        for i, child in enumerate(start.shape.children):
+            taken.add(name := unused_name("element", taken))
+            parts.append(
+                Instruction(name, child, "get-tuple-element", (start.name,), {"index": str(i)})
+            )
+    first = tuple(part.name for part in parts) or start.operands
+    start = narrowed(Instruction(unused_name("start", taken), old.shape, "tuple", first))
     around = []
     for x in outer:
+        if x is old:
+            around += [*parts, start]
+            x = replace(x, operands=(start.name,))
         is_element = x.opcode == "get-tuple-element" and x.operands == (loop,)
         if is_element and (index := int(x.attributes["index"])) in dropped:
-            x = Instruction(x.name, x.shape, "copy", (start.operands[index],))
-        around.append(narrowed(x) if x is start else x)
+            x = Instruction(x.name, x.shape, "copy", (first[index],))
+        around.append(x)
     if (instructions := renumbered(around, loop)) is None:
         return None
     return pruned(_with(module, computation, instructions, outer.root.name))

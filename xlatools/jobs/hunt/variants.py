@@ -110,7 +110,7 @@ class _Jittered(_Unrounded):
     """Moves each float that would have had to be rounded. Exact results stay as they are."""
 
     mantissa = 23
-    direction = 1
+    gain = GAIN
     generator: np.random.Generator
 
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
@@ -129,20 +129,20 @@ class _Jittered(_Unrounded):
         dtype = op.shape.dtype
         if combiner := _accumulation(op):
             reach = _accumulated_error(op, operands, exact, combiner)
-            return self.moved(exact, np.hypot(reach, _rounding_error(exact, dtype)))
+            return self.moved(exact, np.hypot(reach, _rounding_error(exact, dtype)), shared=0)
         if op.opcode in _ARITHMETIC or (op.opcode == "abs" and operands[0].dtype.kind == "c"):
             # Library functions err by a few steps, but narrow types are computed in f32.
             loose = op.opcode in _FUNCTIONS and dtype.bits >= 32
             return self.moved(exact, _rounding_error(exact, dtype) * (4 if loose else 1))
         return exact
 
-    def moved(self, exact: Array, reach: Array) -> Array:
+    def moved(self, exact: Array, reach: Array, shared: float = 0.5) -> Array:
         """Each finite element moved in proportion to `reach`, partly in step with the others."""
         uniform = self.generator.uniform
-        noise = uniform(-1, 1, exact.shape) + uniform(-0.5, 0.5) * np.sign(exact.real)
+        noise = uniform(-1, 1, exact.shape) + uniform(-shared, shared) * np.sign(exact.real)
         if exact.dtype.kind == "c":
             noise = noise + 1j * uniform(-1, 1, exact.shape)
-        shift = noise * reach * (GAIN * self.direction)
+        shift = noise * reach * self.gain
         return np.where(np.isfinite(reach) & (reach > 0), exact + shift, exact)
 
     def blurred(self, value: Value, shape: Shape, together: bool = False) -> Value:
@@ -247,11 +247,11 @@ class Variants:
                 if result := self._run(_Hardware, mantissa=mantissa, truncates=truncates):
                     yield result
 
-    def jittered(self, trial: int) -> list[Array] | None:
+    def jittered(self, trial: int, gain: int = GAIN) -> list[Array] | None:
         """Trials come in pairs with opposite noise, so that near ties fall both ways."""
         return self._run(
             _Jittered,
             mantissa=self._mantissas[0],
             generator=np.random.default_rng(trial // 2),
-            direction=1 - 2 * (trial % 2),
+            gain=-gain if trial % 2 else gain,
         )
