@@ -26,13 +26,20 @@ from xlatools.shapes import DType
 from xlatools.shapes.dtypes import ARRAY_TYPES
 from xlatools.text import listed, shortened
 from xlatools.values.deferred import Array
-from xlatools.values.specs import read_value, split_name
+from xlatools.values.fills import Seed
+from xlatools.values.numbers import Untyped
+from xlatools.values.specs import ValueSpec, read_value, split_name
 
 MOST_BITS = 1024
 """Of an integer that is written in an expression, or worked out from those that are."""
 
 _Number = bool | int | float | complex
-_WIDEST = {bool: DType.PRED, int: DType.S64, float: DType.F64, complex: DType.C128}
+_WIDEST = {
+    DType.PRED: DType.PRED,
+    DType.S32: DType.S64,
+    DType.F32: DType.F64,
+    DType.C64: DType.C128,
+}
 _CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, "true": True, "false": False}
 _ATTRIBUTES = ("T", "mT", "shape", "size", "ndim")
 _METHODS: dict[str, Callable[..., Tensor]] = {
@@ -77,12 +84,12 @@ def _tensor(value: object) -> Tensor:
 
 
 def _cast(dtype: DType, x: object) -> Tensor:
-    """Plain numbers are read as the type, so that `f64(0.1)` is not an f32 first."""
+    """Plain numbers never pass through s32 or f32, so that `f64(0.1)` keeps its digits."""
     given = operand(x)
-    plain = not isinstance(given, Node) and dtype is not DType.PRED
-    if plain and (dtype.is_inexact or not given.shape.dtype.is_inexact):
-        return wrap(as_type(given, dtype, REFERENCE))
-    return _tensor(x).astype(dtype)
+    own = given.shape.dtype
+    if dtype is DType.PRED or (own.is_inexact and not dtype.is_inexact):
+        given = as_type(given, own if isinstance(given, Node) else _WIDEST[own], REFERENCE)
+    return wrap(as_type(given, dtype, REFERENCE))
 
 
 _CASTS = {str(dtype): partial(_cast, dtype) for dtype in ARRAY_TYPES}
@@ -134,12 +141,12 @@ def trace_expression(text: str, values: Mapping[str, object], seed: int = 0) -> 
         raise InputError.of(faults)
     scope: dict[str, object] = dict(_CONSTANTS)
     for i, (name, value) in enumerate(values.items()):
-        spec = replace(read_value(value), label=name)
-        scope[name] = wrap(leaf(spec, REFERENCE, seed=(seed, i))) if spec.is_typed else spec
+        scope[name] = _bound(replace(read_value(value), label=name), (seed, i))
     used = expression.names
     unused = [name for name in values if name not in used]
     notes = [f"the expression does not use {listed(unused)}"] if unused else []
-    plain = used.isdisjoint(values) and expression.called.isdisjoint([*_CASTS, "astype"])
+    converts = not expression.called.isdisjoint([*_CASTS, "astype"])
+    plain = not converts and all(isinstance(scope[name], _Number) for name in used)
     with defaulting_to(REFERENCE):
         trace = Trace(_Walk(expression, scope, folds=not plain).outputs())
         if plain and (large := _first_past_s32(expression, scope)):
@@ -149,6 +156,14 @@ def trace_expression(text: str, values: Mapping[str, object], seed: int = 0) -> 
     return Traced(
         trace.module(), lambda: [node.buffer.array() for node in trace.arguments], tuple(notes)
     )
+
+
+def _bound(spec: ValueSpec, seed: Seed) -> object:
+    """What a name stands for. A plain number is just as if it were written in its place."""
+    if not isinstance(spec.content, Untyped):
+        return wrap(leaf(spec, REFERENCE, seed=seed))
+    numbers = spec.content.numbers
+    return numbers[0] if spec.shape.is_scalar and isinstance(numbers[0], _Number) else spec
 
 
 def _first_past_s32(expression: Expression, scope: Mapping[str, object]) -> int | None:
@@ -221,7 +236,10 @@ class _Walk:
         if isinstance(node.func, ast.Attribute):
             return self.call(node.func.attr, [self.value(node.func.value), *given], named)
         assert isinstance(node.func, ast.Name)
-        return self.call(node.func.id, given, named)
+        if (name := node.func.id) in ("max", "min") and len(given) > 1:
+            hint = f"write {name}imum(x, y) for each pair, or {name}(x, axis=0) to reduce"
+            raise InputError("eval.call", f"the second argument of {name} is ambiguous", hint)
+        return self.call(name, given, named)
 
     def unary(self, name: str, x: object) -> object:
         if isinstance(x, bool) and name == "invert":
@@ -264,7 +282,7 @@ class _Walk:
             return function(_tensor(given[0]), *given[1:], **named)
         plain = given and not named and all(isinstance(x, _Number) for x in given)
         if self.folds and plain and name not in _CASTS:
-            return function(*(Tensor(x, dtype=_WIDEST[type(x)]) for x in given)).item()
+            return function(*(_cast(_WIDEST[operand(x).shape.dtype], x) for x in given)).item()
         return function(*given, **named)
 
 

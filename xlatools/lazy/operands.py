@@ -109,8 +109,6 @@ def element_type(dtype: Any) -> DType:
 
 
 def integer(value: Any, role: str) -> int:
-    if isinstance(value, ValueSpec) and value.shape.is_scalar:
-        value = value.array().item()
     if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
         raise InputError("lazy.setting", f"{role} cannot be {_shown(value)}", "give an integer")
     return operator.index(value)

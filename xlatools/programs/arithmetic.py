@@ -45,6 +45,8 @@ def unary(b: Builder, x: Node, *, opcode: str) -> Node:
         return x if opcode == "real" else b.full(x.shape)
     if (opcode in _ROUNDING and not dtype.is_inexact) or (opcode == "abs" and never_negative):
         return x
+    if opcode == "is-finite" and dtype.is_complex:
+        return b.op("and", *(b.op(opcode, b.op(part, x)) for part in ("real", "imag")))
     if opcode == "sign" and never_negative:
         return b.convert(b.compare(x, "NE", 0), dtype)
     return b.conjugate(x) if opcode == "conjugate" else b.op(opcode, x)

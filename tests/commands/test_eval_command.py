@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+
+def test_plain_numbers_are_multiplied_on_the_device(cli):
+    assert cli("eval", "20 * 30", "--json").json["outputs"] == [{"shape": "s32[]", "value": 600}]
+    text = cli("eval", "20 * 30", "--emit", "hlo").out
+    assert text.count("parameter(") == 2 and "multiply(" in text and "constant" not in text
+
+
+def test_named_values_and_files(cli, tmp_path):
+    w = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
+    np.save(tmp_path / "w.npy", w)
+    done = cli(
+        "eval",
+        "tanh(x @ w)",
+        "x=f32[2,3]=iota",
+        f"w={tmp_path}/w.npy",
+        "--against",
+        "reference",
+        "--json",
+    )
+    assert done.status == 0
+    np.testing.assert_allclose(done.values[0], np.tanh(np.arange(6).reshape(2, 3) @ w), atol=1e-6)
+
+
+def test_several_outputs_and_a_leading_minus(cli):
+    done = cli("eval", "-x*2, x.sum()", "x=[1,2]", "y=0", "--device", "reference", "--json")
+    assert done.values == [[-2, -4], 3] and done.json["notes"] == ["the expression does not use y"]
+
+
+def test_random_values_follow_the_seed(cli):
+    def drawn(seed):
+        words = "x, y", "x=f32[4]", "y=f32[4]", "--seed", seed, "--device", "reference", "--json"
+        return cli("eval", *words).values
+
+    assert drawn(1) == drawn(1) != drawn(2) and drawn(1)[0] != drawn(1)[1]
+
+
+def test_emit_needs_neither_a_worker_nor_the_memory(cli, monkeypatch):
+    monkeypatch.delattr("xlatools.runtime.worker.Worker.start")
+    done = cli("eval", "x @ x * sqrt(2)", "x=f32[1000000,1000000]", "--emit", "hlo")
+    assert "%x = f32[1000000,1000000]" in done.out
+
+
+def test_python_is_never_run(cli, tmp_path):
+    done = cli("eval", f"open('{tmp_path}/made', 'w')", "--json")
+    assert done.rules == ["eval.name"] and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("values", [["[1]"], ["x=1", "x=2"], ["2x=1"], ["if=1"]])
+def test_bad_names(cli, values):
+    assert cli("eval", "1", *values, "--device", "reference", "--json").rules == ["eval.name"]
