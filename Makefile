@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Without cached bytecode, every start would compile the whole package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint format bench generated clean
 
 install: $(VENV)/.installed

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def command(files: ModuleFiles, pick: Pick) -> Report:
-    """Check every shape and dimension number in modules, without running them.
+    """Check every shape and dimension number, without running.
 
     Example: xlatools hlo check model.hlo
 

@@ -127,3 +127,10 @@ def test_elided_constants_are_not_invented(cli, tmp_path, to):
         ).status
         == 2
     )
+
+
+def test_the_count_of_replicas_survives_stablehlo(cli):
+    text = "HloModule m, replica_count=2\nENTRY e {\n r = u32[] replica-id()\n}"
+    code = cli("hlo", "convert", "-", "--to", "stablehlo", stdin=text).out
+    done = cli("hlo", "run", "-", "--device", "reference", "--json", stdin=code)
+    assert [outputs[0]["value"] for outputs in done.json["replicas"]] == [0, 1]

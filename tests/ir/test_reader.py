@@ -125,3 +125,13 @@ def test_deep_nesting_is_refused():
     calls = "".join(f"c{i + 1} {{\n x = f32[] call(), to_apply=c{i}\n}}\n" for i in range(500))
     with pytest.raises(InputError, match="nest deeper"):
         loads("c0 {\n x = f32[] constant(1)\n}\n" + calls)
+
+
+@pytest.mark.parametrize("path", DUMPS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_the_fast_path_reads_what_the_general_one_does(path):
+    text = path.read_text()
+    usual, unusual = loads(text), loads(text.replace("\n  ", "\n \t"))
+    assert usual == unusual
+    assert [(i.start, i.end) for i in usual.instructions()] == [
+        (i.start, i.end) for i in unusual.instructions()
+    ]

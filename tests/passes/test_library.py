@@ -286,6 +286,7 @@ def test_tpu_eigenvectors_leave_the_padding_last(device):
     ("x", "half", "low", "high"),
     [
         (np.array([-2, 5 << 32 | 7]), "u32[2]", [2**32 - 2, 7], [2**32 - 1, 5]),
+        (np.array([1 + 2.0**-30, np.inf]), "f32[2]", [1, np.inf], [2.0**-30, 0]),
         (np.array([1 + 2j, 3 - 4j], "c8"), "f32[2]", [1, 3], [2, -4]),
     ],
 )

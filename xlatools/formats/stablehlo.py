@@ -24,6 +24,7 @@ _ELIDED = re.compile(
     rf'"?(?:stablehlo|mhlo)\.constant"?'
     rf"(?: {_LOST}|\(\) <?\{{value = {_LOST} : {_TENSOR}\}}>? : \(\) ->|) ?:? ({_TENSOR})"
 )
+_COUNTS = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
 _PLACEHOLDER = "xlatools.elided."
 _NOW_ARRAYS = (
     "base_dilations|broadcast_dimensions|broadcast_sizes|dimensions|edge_padding_high|edge_padding_low"
@@ -43,7 +44,10 @@ def read_bytecode(data: bytes, name: str, entry: str | None) -> Module:
     text, why = _convert(data)
     if text is None:
         raise _refusal(why, name, None)
-    return read_converted(text, name)
+    header = shared_worker().call(
+        "xlatools.runtime.conversion:module_attributes", data, backend=False
+    )
+    return _with_counts(read_converted(text, name), header)
 
 
 def read_stablehlo(source: Source, start: int, end: int, entry: str | None) -> Module:
@@ -62,8 +66,31 @@ def read_stablehlo(source: Source, start: int, end: int, entry: str | None) -> M
         text, why = _convert(upgraded)
     if text is None:
         raise _refusal(why, name, _span_of(why, source, start, end))
-    module = read_converted(text, name)
+    module = _with_counts(read_converted(text, name), code)
     return each_instruction(module, lambda i: _as_elided(i, elided)) if elided else module
+
+
+def _with_counts(module: Module, code: str) -> Module:
+    """XLA's conversions, in both directions, lose how many devices a module is for."""
+    counts = {
+        key: found[1]
+        for key, attribute in _COUNTS.items()
+        if (found := re.search(rf"{attribute} = (?:#vhlo\.integer_v1<)?(\d+)", code))
+        and found[1] != "1"
+    }
+    return replace(module, attributes={**module.attributes, **counts})
+
+
+def with_counts_of(module: Module, code: str) -> str:
+    """StableHLO that XLA made from `module`, with the module's counts of devices."""
+    counts = "".join(
+        f"{attribute} = {module.attributes[key]} : i32, "
+        for key, attribute in _COUNTS.items()
+        if key in module.attributes and attribute not in code
+    )
+    return re.sub(
+        r"(?m)^(module @\S+ attributes \{)", lambda found: found[1] + counts, code, count=1
+    )
 
 
 def _convert(code: str | bytes) -> tuple[str | None, str]:

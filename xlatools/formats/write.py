@@ -5,6 +5,7 @@ from xlatools.ir import Module
 from xlatools.ir.printer import print_module
 from xlatools.passes.constants import with_readable_constants
 from xlatools.passes.portable import Target, portable
+from xlatools.passes.spread import spread_of
 from xlatools.passes.strip import without_metadata
 
 FORMATS = ("hlo", "stablehlo", "proto")
@@ -26,7 +27,7 @@ def converted(
     if to != "hlo":
         require_constants(module)
     if make_portable or to == "stablehlo":
-        sharded = not module.is_scheduled or "num_partitions" in module.attributes
+        sharded = spread_of(module).is_global
         module = portable(module, Target(keep_metadata=True, keep_sharding=sharded))
     if to == "hlo":
         return print_module(module, short=short)
@@ -36,6 +37,10 @@ def converted(
     content: str | bytes = shared_worker().call(
         f"xlatools.runtime.conversion:to_{to}", text, backend=False
     )
+    if isinstance(content, str):
+        from xlatools.formats.stablehlo import with_counts_of
+
+        return with_counts_of(module, content)
     return content
 
 

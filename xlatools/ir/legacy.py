@@ -20,14 +20,14 @@ _ATTRIBUTES = {
     "gather_dims_to_operand_dims": "start_index_map",
     "window_bounds": "slice_sizes",
 }
-_CHANGED = {*_COMPARISONS, *_OPCODES, "gather", "constant"}
+RESPELT = {*_COMPARISONS, *_OPCODES, "gather", "constant"}
 _SHAPE_PREFIX = re.compile(r"\w+\[[\d,]*\](?:\{[\d,]*\}(?=\s*\S))?\s*")
 _NEGATIVE_ZERO = re.compile(r"(?<![eE])-0+(?![\w.])")
 
 
 def modernised(instruction: Instruction) -> Instruction:
     opcode, attributes = instruction.opcode, instruction.attributes
-    if opcode not in _CHANGED:
+    if opcode not in RESPELT:
         return instruction
     if opcode in _COMPARISONS:
         attributes = {"direction": _COMPARISONS[opcode], **attributes}

@@ -31,6 +31,8 @@ CALL_KEYS = frozenset(
 )
 """The attributes whose values name computations."""
 
+NAMING_KEYS = CALL_KEYS | {"control-predecessors"}
+
 NAME = re.compile(r"[A-Za-z_][\w.\-]*", re.ASCII)
 
 

@@ -1,10 +1,9 @@
 """From a module to text that both our reader and XLA's parser accept."""
 
 from xlatools.ir.metadata import TABLES, well_formed
-from xlatools.ir.module import CALL_KEYS, NAME, Computation, Instruction, Module
+from xlatools.ir.module import NAME, NAMING_KEYS, Computation, Instruction, Module
 from xlatools.shapes import DType
 
-_NAMING_KEYS = CALL_KEYS | {"control-predecessors"}
 _RESERVED = {*DType, "b", "ENTRY", "HloModule", "ROOT", "false", "inf", "nan", "true", *TABLES}
 _RESERVED |= {"last_tile_dim_replicate", "manual", "maximal", "replicated", "unknown", "unreduced"}
 _RESERVED |= {"mesh", "shard_as", "shard_like"}
@@ -43,7 +42,7 @@ def print_instruction(instruction: Instruction, *, short: bool = False) -> str:
     shape = instruction.shape.text(layout=True)
     text = f"{_name(instruction.name, short)} = {shape} {instruction.opcode}({inside})"
     for key, value in instruction.attributes.items():
-        if key in _NAMING_KEYS:
+        if key in NAMING_KEYS:
             value = NAME.sub(lambda name: _name(name[0], short), value)
         elif key == "metadata":
             value = well_formed(value)

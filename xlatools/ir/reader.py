@@ -12,8 +12,9 @@ from xlatools import limits
 from xlatools.diagnostics import Diagnostic, InputError, Source, Span
 from xlatools.ir.legacy import modernised
 from xlatools.ir.metadata import TABLES, StackFrames
-from xlatools.ir.module import CALL_KEYS, NAME, Computation, Instruction, Module
-from xlatools.ir.strings import SKIP, STRING, nested
+from xlatools.ir.module import CALL_KEYS, NAME, NAMING_KEYS, Computation, Instruction, Module
+from xlatools.ir.strings import ATOMS, PARENS, SKIP, STRING
+from xlatools.ir.usual import UsualLines, plain_names
 from xlatools.shapes import DType, Shape, parse_shape
 from xlatools.text import shortened
 
@@ -21,10 +22,8 @@ UNKNOWN = Shape(DType.INVALID)
 """The shape of an instruction whose text gives none, or a faulty one."""
 
 _NAME = rf"%?+({NAME.pattern}+)"
-_PARENS = nested("(", ")", 4)
 _ARRAY = r"\w++\s*+\[[^\[\]]*+\](?:\s*+\{[\d,\s]*+(?::[^{}]*+)?\})?"
-_SHAPE = rf"{_ARRAY}|b?{_PARENS}"
-_ATOMS = rf"""(?:[^\s,"(){{}}\[\]/]++|{nested("{", "}", 8)}|{STRING}|\[[^\[\]]*+\]|{_PARENS})++"""
+_SHAPE = rf"{_ARRAY}|b?{PARENS}"
 
 _SKIP = re.compile(SKIP)
 _HEADER = re.compile(rf"{SKIP}HloModule\s++%?([^\s,]++)")
@@ -38,14 +37,15 @@ _OPERAND = re.compile(rf"{SKIP}(?:({_SHAPE}){SKIP})?({_NAME}){SKIP}(?=[,)])")
 _PLAIN_OPERANDS = re.compile(rf"%?{NAME.pattern}+(?:, %?{NAME.pattern}+)*+").fullmatch
 _OPERAND_FOLLOWS = re.compile(r",\s*+[\w%(]")
 _KEY = rf"\s*+,{SKIP}([A-Za-z_][\w\-]*+)\s*+=\s*+"
-_ATTRIBUTE = re.compile(rf"{_KEY}({_ATOMS})?")
+_ATTRIBUTE = re.compile(rf"{_KEY}({ATOMS})?")
 _MORE_VALUE = re.compile(r" ++(?=\{)|(?<=[\]}]) ++(?=-?[\d(]|-?(?:true|false|inf|nan)\b(?!\s*=))")
-_VALUE = re.compile(_ATOMS)
+_VALUE = re.compile(ATOMS)
 _BRACKET = re.compile(rf"{STRING}|/\*.*?\*/|[()\[\]{{}}]")
 _ARROW = re.compile(rf"{SKIP}->{SKIP}")
 _ARRAY_SHAPE = re.compile(r"\w++\s*+\[[^\[\]]*+\](?:\{[\d,\s]*+(?::[^{}]*+)?\})?")
 _RESUME = re.compile(rf"^(?=[ \t]*+(?:(?:ROOT\s++)?{_NAME}[ \t]++=\s|\}}[ \t\r]*+$))", re.M)
 INSTRUCTION_LINE = re.compile(rf"(?<![\w.\-]){_NAME}\s*+=\s*+(?:{_SHAPE})\s*+[a-z][\w\-]*+\(")
+_SIGNATURE = re.compile(PARENS)
 _EXAMPLE = "an instruction looks like: sum = f32[2] add(x, y)"
 
 
@@ -82,6 +82,7 @@ class _Reader:
         self.omits_shapes = False
         self.depth = 0
         self.unnamed = 0
+        self.usual = UsualLines(source, end)
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         found = pattern.match(self.text, self.at, self.end)
@@ -169,7 +170,8 @@ class _Reader:
             raise self.unexpected("a computation", "a computation looks like: name { ... }")
         name, span, promised = head[2], self.span(*head.span(2)), None
         if self.peek() == "(":
-            self.brackets()
+            if not self.match(_SIGNATURE):
+                self.brackets()
             if not self.match(_ARROW):
                 raise self.unexpected(f"'->' and the result of {name}")
             start = self.at
@@ -177,7 +179,8 @@ class _Reader:
                 self.brackets()
             promised = self.shape(start, self.at)
         computation = self.body(name, span)
-        computation = replace(computation, attributes=self.attributes())
+        if attributes := self.attributes():
+            computation = replace(computation, attributes=attributes)
         actual = computation.root.shape
         if promised and UNKNOWN not in (promised, actual) and not promised.compatible(actual):
             message = f"{name} is declared to return {promised}, but its root gives {actual}"
@@ -195,7 +198,10 @@ class _Reader:
         self.at += 1
         found: dict[str, Instruction] = {}
         root = last = None
-        while (head := self.match(_DEFINITION)) or self.peek() != "}":
+        while True:
+            self.at, root, last = self.usual.take(self.at, found, root, last)
+            if not (head := self.match(_DEFINITION)) and self.peek() == "}":
+                break
             start, depth = head.start(2) if head else self.at, self.depth
             try:
                 if head is None:
@@ -348,7 +354,7 @@ class _Reader:
             self.at = attribute.end()
             if value is None or text[self.at : self.at + 1] not in ",\n":
                 value = self.long_value(key, self.at - len(value or ""))
-            if key in CALL_KEYS or key == "control-predecessors":
+            if key in NAMING_KEYS:
                 value = self.names(value, key)
             if key in attributes:
                 span = self.span(*attribute.span(1))
@@ -386,9 +392,7 @@ class _Reader:
             self.depth -= 1
             self.computations[inline.name] = inline
             return inline.name
-        if not value.startswith("{"):
-            return value.removeprefix("%")
-        return "{" + ", ".join(NAME.findall(re.sub(r"/\*.*?\*/", "", value))) + "}"
+        return plain_names(value)
 
     def brackets(self) -> None:
         """Move past the bracket here and all that it holds."""

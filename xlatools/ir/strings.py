@@ -19,6 +19,11 @@ def nested(opener: str, closer: str, depth: int) -> str:
     return pattern
 
 
+PARENS = nested("(", ")", 4)
+ATOMS = rf"""(?:[^\s,"(){{}}\[\]/]++|{nested("{", "}", 8)}|{STRING}|\[[^\[\]]*+\]|{PARENS})++"""
+"""An attribute's value: words, strings and brackets, with no space between them."""
+
+
 def unquote(text: str) -> str:
     """What a quoted string says. Text without quotes is returned as it is."""
     if len(text) < 2 or text[0] != '"' or text[-1] != '"':

@@ -28,8 +28,14 @@ class Prepared:
 
 
 def prepare(
-    module: Module, *, stubs: Collection[str] = (), fill_elided: bool = False, seed: int = 0
+    module: Module,
+    *,
+    stubs: Collection[str] = (),
+    fill_elided: bool = False,
+    seed: int = 0,
+    to_run: bool = True,
 ) -> Prepared:
+    """Without `to_run` the module is only to be compiled, so it need not fit this machine."""
     notes = []
     if stubbed := sorted(targets_of(module).intersection(stubs)) if stubs else []:
         module = with_stubs(module, stubbed)
@@ -47,7 +53,8 @@ def prepare(
             notes.append(
                 f"made up the elided values of {listed(i.name for i in elided)} from seed {seed}"
             )
-    _require_runnable(module)
+    if to_run:
+        _require_runnable(module)
     return Prepared(module, tuple(notes))
 
 

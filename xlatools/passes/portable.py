@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from xlatools.ir import Module
 from xlatools.passes.asynchronous import without_async
 from xlatools.passes.bitcasts import without_bitcasts
+from xlatools.passes.collectives import with_plain_collectives
 from xlatools.passes.constants import with_readable_constants
 from xlatools.passes.fusions import without_fusions
 from xlatools.passes.library import expand_library_calls
@@ -36,12 +37,13 @@ def portable(module: Module, target: Target | None = None) -> Module:
     target = target or Target()
     original = module
     module = without_async(module)
+    module = with_plain_collectives(module, target.platform)
     module = expand_library_calls(module, target.platform, keep_sharding=target.keep_sharding)
     module = without_fusions(module)
     module = without_bitcasts(module)
     module = without_mixed_precision(module, original.is_optimised)
     module = without_scans(module)
-    module = without_newer_features(module, target.jaxlib)
+    module = without_newer_features(module, target.jaxlib, target.platform)
     module = with_readable_constants(module)
     if module is not original:
         module = pruned(module)

@@ -1,5 +1,7 @@
 """Conversions between HLO and StableHLO, which only XLA can do. Runs in the worker."""
 
+from jax.interpreters import mlir
+
 from xlatools.runtime import private
 from xlatools.runtime.child import stage
 
@@ -23,6 +25,13 @@ def from_proto(proto: bytes) -> tuple[str | None, str]:
         return private.proto_to_hlo(proto), ""
     except RuntimeError as error:
         return None, str(error)
+
+
+def module_attributes(bytecode: bytes) -> str:
+    """The attributes of the outermost module in StableHLO bytecode, as text."""
+    with mlir.make_ir_context():
+        attributes = mlir.ir.Module.parse(bytecode).operation.attributes
+        return ", ".join(f"{name} = {attributes[name]}" for name in attributes)
 
 
 def from_stablehlo(code: str | bytes) -> tuple[str | None, str]:

@@ -70,7 +70,7 @@ class ValueSpec:
 
     def array_for(self, shape: Shape, role: str, seed: Seed = 0) -> Array:
         """Its values as an array of exactly this shape, which `role` demands."""
-        if isinstance(self.content, Filled) and self.shape.dtype is not shape.dtype:
+        if isinstance(self.content, Filled) and self.shape.size > shape.size:  # before allocating
             raise self._misfit(self.shape, shape, role)
         array = self.shaped_like(shape).array(shape.dtype, seed)
         if not fits(array, shape):

@@ -22,7 +22,7 @@ def _on_diagonal(b: Builder, like: Node) -> Node:
 
 @library("X64Split(Low|High)")
 def split(b: Builder, call: Call) -> list[Node]:
-    """Half of a 64-bit element: its real or imaginary part, or its low or high bits."""
+    """Half of a 64-bit element: real or imaginary part, low or high bits, leading or trailing f32."""
     (x,), high = call.operands, call.target.endswith("High")
     if x.shape.dtype.is_complex:
         return [_parts(b, x)[high]]
@@ -33,7 +33,7 @@ def split(b: Builder, call: Call) -> list[Node]:
     # An f64 is the sum of two f32. Excess precision must not skip the rounding to the first.
     head = b.op("reduce-precision", x, exponent_bits=8, mantissa_bits=23)
     tail = b.apply("select", b.op("is-finite", head), b.op("subtract", x, head), 0)
-    return [b.convert(head if high else tail, DType.F32)]
+    return [b.convert(tail if high else head, DType.F32)]
 
 
 @library("X64Combine")

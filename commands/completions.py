@@ -1,0 +1,161 @@
+"""`completions`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
+
+import typer
+from typer.core import TyperOption
+
+from xlatools.diagnostics import InputError
+
+from ._shared import registry
+from ._shared.report import Report
+
+_HEADER = "# Made by `xlatools completions {}`. Do not edit."
+_DEVICES = ("cpu", "gpu", "tpu", "reference")
+
+
+class _Option(NamedTuple):
+    names: list[str]
+    help: str
+    takes_value: bool
+    choices: tuple[str, ...]
+
+
+class _Place(NamedTuple):
+    """A command or a group, and what may follow it."""
+
+    path: str
+    commands: dict[str, str]
+    options: list[_Option]
+    takes_files: bool
+
+
+def command(
+    shell: Annotated[str, typer.Argument(metavar="SHELL", help="bash, zsh or fish.")],
+) -> Report:
+    """Print the tab completions for a shell.
+
+    Example: xlatools completions bash > ~/.local/share/bash-completion/completions/xlatools
+
+    For zsh, save them as _xlatools in a folder of $fpath; for fish, as
+    ~/.config/fish/completions/xlatools.fish. They never start Python, so they answer at once.
+    """
+    scripts = {"bash": _bash, "zsh": _zsh, "fish": _fish}
+    if shell not in scripts:
+        raise InputError(
+            "usage", f"there are no completions for {shell!r}", "use bash, zsh or fish"
+        )
+    return Report.of_text("\n".join(scripts[shell](list(_places(())))) + "\n")
+
+
+def _places(path: registry.Path) -> Iterator[_Place]:
+    names = registry.children(path)
+    leaf = registry.resolve(path)[0]
+    options = [_Option(["--help"], "Show the help.", False, ())]
+    if not registry.children(leaf):
+        options += [_option(p) for p in registry.build(leaf).params if isinstance(p, TyperOption)]
+    summaries = {name: registry.documentation((*path, name))[0] for name in names}
+    yield _Place(" ".join(["xlatools", *path]), summaries, options, not names)
+    for name in names:
+        yield from _places((*path, name))
+
+
+def _option(option: TyperOption) -> _Option:
+    metavar = option.metavar or ""
+    choices = tuple(metavar.split("|")) if re.fullmatch(r"[a-z-]+(\|[a-z-]+)+", metavar) else ()
+    summary = re.split(r"(?<=\.) ", option.help or "")[0]
+    takes_value = not (option.is_flag or option.count)
+    return _Option(
+        list(option.opts), summary, takes_value, _DEVICES if metavar == "DEVICE" else choices
+    )
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("\\", "").replace("'", "'\\''") + "'"
+
+
+def _find_place(places: list[_Place], words: str) -> Iterator[str]:
+    """Lines for bash and zsh that set `place` to the longest command that `words` start with."""
+    yield "    local place=xlatools word"
+    yield f"    for word in {words}; do"
+    yield '        case "$place $word" in'
+    yield f'            {"|".join(_quoted(place.path) for place in places[1:])}) place="$place $word" ;;'
+    yield "            *) break ;;"
+    yield "        esac"
+    yield "    done"
+
+
+def _bash(places: list[_Place]) -> Iterator[str]:
+    yield _HEADER.format("bash")
+    yield "_xlatools() {"
+    yield from _find_place(places, '"${COMP_WORDS[@]:1:COMP_CWORD-1}"')
+    yield "    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD-1]} words= options="
+    yield '    case "$place" in'
+    for place in places:
+        yield f"        {_quoted(place.path)})"
+        yield f"            words={_quoted(' '.join(place.commands))}"
+        yield f"            options={_quoted(' '.join(n for o in place.options for n in o.names))}"
+        yield '            case "$previous" in'
+        for option in place.options:
+            if option.choices:
+                yield f"                {'|'.join(option.names)}) words={_quoted(' '.join(option.choices))} ;;"
+        yield "            esac ;;"
+    yield "    esac"
+    yield "    [[ $current == -* ]] && words=$options"
+    yield '    COMPREPLY=($(compgen -W "$words" -- "$current"))'
+    yield "}"
+    yield "complete -o default -F _xlatools xlatools"
+
+
+def _zsh(places: list[_Place]) -> Iterator[str]:
+    yield "#compdef xlatools"
+    yield _HEADER.format("zsh")
+    yield "_xlatools() {"
+    yield from _find_place(places, '"${(@)words[2,CURRENT-1]}"')
+    yield '    case "$place" in'
+    for place in places:
+        specs = []
+        for option in place.options:
+            action = f"({' '.join(option.choices)})" if option.choices else "_files"
+            summary = re.sub(r"[\[\]:]", "", option.help)
+            specs += [
+                f"*{name}[{summary}]{f':value:{action}' * option.takes_value}"
+                for name in option.names
+            ]
+        specs.append(
+            "*:file:_files" if place.takes_files else f"*:command:({' '.join(place.commands)})"
+        )
+        yield f"        {_quoted(place.path)})"
+        yield "            _arguments \\"
+        yield " \\\n".join(f"                {_quoted(spec)}" for spec in specs) + " ;;"
+    yield "    esac"
+    yield "}"
+    yield '_xlatools "$@"'
+
+
+def _fish(places: list[_Place]) -> Iterator[str]:
+    yield _HEADER.format("fish")
+    yield "function __xlatools_at"
+    yield "    set -l place xlatools"
+    yield "    for word in (commandline -opc)[2..-1]"
+    yield f'        contains -- "$place $word" {" ".join(_quoted(place.path) for place in places[1:])}; or break'
+    yield '        set place "$place $word"'
+    yield "    end"
+    yield '    test "$place" = "$argv"'
+    yield "end"
+    for place in places:
+        start = f"complete -c xlatools -n '__xlatools_at {place.path}'"
+        for name, summary in place.commands.items():
+            yield f"{start} -f -a {name} -d {_quoted(summary)}"
+        for option in place.options:
+            names = " ".join(
+                f"-l {n[2:]}" if n.startswith("--") else f"-s {n[1:]}" for n in option.names
+            )
+            value = (
+                f" -x -a {_quoted(' '.join(option.choices))}"
+                if option.choices
+                else " -r" * option.takes_value
+            )
+            yield f"{start} {names}{value} -d {_quoted(option.help)}"

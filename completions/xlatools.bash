@@ -1,0 +1,303 @@
+# Made by `xlatools completions bash`. Do not edit.
+_xlatools() {
+    local place=xlatools word
+    for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
+        case "$place $word" in
+            'xlatools bench'|'xlatools bench collective'|'xlatools bench compare'|'xlatools bench einsum'|'xlatools bench gather'|'xlatools bench hlo'|'xlatools bench shape'|'xlatools completions'|'xlatools devices'|'xlatools devices list'|'xlatools devices test'|'xlatools einsum'|'xlatools eval'|'xlatools float'|'xlatools gather'|'xlatools hlo'|'xlatools hlo bisect'|'xlatools hlo check'|'xlatools hlo compile'|'xlatools hlo convert'|'xlatools hlo diff'|'xlatools hlo extract'|'xlatools hlo graph'|'xlatools hlo reduce'|'xlatools hlo run'|'xlatools hlo stats'|'xlatools matrix'|'xlatools matrix batch-dot'|'xlatools matrix diagonal'|'xlatools matrix set-diagonal'|'xlatools matrix slice'|'xlatools matrix symmetrize'|'xlatools matrix transpose'|'xlatools matrix triangle'|'xlatools scatter'|'xlatools shape'|'xlatools shape decode'|'xlatools shape encode'|'xlatools shape equal'|'xlatools shape offset'|'xlatools shape reshape'|'xlatools shape scan'|'xlatools shape show'|'xlatools test') place="$place $word" ;;
+            *) break ;;
+        esac
+    done
+    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD-1]} words= options=
+    case "$place" in
+        'xlatools')
+            words='bench completions devices einsum eval float gather hlo matrix scatter shape test'
+            options='--help'
+            case "$previous" in
+            esac ;;
+        'xlatools bench')
+            words='collective compare einsum gather hlo shape'
+            options='--help'
+            case "$previous" in
+            esac ;;
+        'xlatools bench collective')
+            words=''
+            options='--help --min-bytes --max-bytes --factor --type --replicas --runs --time --launches --save --plot --device --cpu-devices --seed --timeout --xla --processes --coordinator --process-id --cluster --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools bench compare')
+            words=''
+            options='--help --max-slowdown --save --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools bench einsum')
+            words=''
+            options='--help --strict --precision --variant --sweep --name --profile --runs --time --launches --save --plot --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --processes --coordinator --process-id --cluster --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools bench gather')
+            words=''
+            options='--help --like --from --offset-dims --collapsed-slice-dims --start-index-map --index-vector-dim --slice-sizes --operand-batching-dims --start-indices-batching-dims --indices-are-sorted --variant --sweep --name --profile --runs --time --launches --save --plot --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --processes --coordinator --process-id --cluster --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools bench hlo')
+            words=''
+            options='--help --variant --sweep --name --profile --runs --time --launches --save --plot --arg --args --stub --fill-elided --replicas --partitions --as-is --module --entry --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --processes --coordinator --process-id --cluster --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools bench shape')
+            words=''
+            options='--help --runs --time --launches --save --plot --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools completions')
+            words=''
+            options='--help --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools devices')
+            words='list test'
+            options='--help --processes --coordinator --process-id --cluster --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools devices list')
+            words=''
+            options='--help --processes --coordinator --process-id --cluster --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools devices test')
+            words=''
+            options='--help --processes --coordinator --process-id --cluster --device --scale --cpu-devices --seed --timeout --json --verbose -v'
+            case "$previous" in
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools einsum')
+            words=''
+            options='--help --explain --strict --precision --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools eval')
+            words=''
+            options='--help --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools float')
+            words=''
+            options='--help --type --bits --split --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools gather')
+            words=''
+            options='--help --like --from --offset-dims --collapsed-slice-dims --start-index-map --index-vector-dim --slice-sizes --operand-batching-dims --start-indices-batching-dims --indices-are-sorted --check --explain --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools hlo')
+            words='bisect check compile convert diff extract graph reduce run stats'
+            options='--help'
+            case "$previous" in
+            esac ;;
+        'xlatools hlo bisect')
+            words=''
+            options='--help --arg --args --stub --fill-elided --replicas --partitions --as-is --module --entry --device --against --atol --rtol --seed --timeout --xla --no-passes --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+            esac ;;
+        'xlatools hlo check')
+            words=''
+            options='--help --module --entry --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools hlo compile')
+            words=''
+            options='--help --target --list-targets --output -o --passes --passes-dir --xla --timeout --against --arg --args --atol --rtol --seed --replicas --partitions --stub --fill-elided --module --entry --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools hlo convert')
+            words=''
+            options='--help --module --entry --to --portable --strip-metadata --short --output -o --json --verbose -v'
+            case "$previous" in
+                --to) words='hlo stablehlo proto' ;;
+            esac ;;
+        'xlatools hlo diff')
+            words=''
+            options='--help --module --entry --ignore --top --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools hlo extract')
+            words=''
+            options='--help --arg --args --stub --fill-elided --replicas --partitions --as-is --module --entry --depth --output -o --save-args --iteration --device --seed --timeout --xla --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+            esac ;;
+        'xlatools hlo graph')
+            words=''
+            options='--help --module --entry --output -o --fusions --around --depth --color --max-nodes --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools hlo reduce')
+            words=''
+            options='--help --arg --args --stub --fill-elided --replicas --partitions --as-is --module --entry --device --against --atol --rtol --seed --timeout --xla --output -o --error --command --budget --report --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+            esac ;;
+        'xlatools hlo run')
+            words=''
+            options='--help --arg --args --stub --fill-elided --replicas --partitions --as-is --module --entry --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --processes --coordinator --process-id --cluster --print --find-nan --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+                --cluster) words='slurm mpi' ;;
+            esac ;;
+        'xlatools hlo stats')
+            words=''
+            options='--help --module --entry --by --sort --top --max-flops --max-memory --forbid --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools matrix')
+            words='batch-dot diagonal set-diagonal slice symmetrize transpose triangle'
+            options='--help'
+            case "$previous" in
+            esac ;;
+        'xlatools matrix batch-dot')
+            words=''
+            options='--help --transpose-x --transpose-y --precision --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools matrix diagonal')
+            words=''
+            options='--help -k --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools matrix set-diagonal')
+            words=''
+            options='--help -k --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools matrix slice')
+            words=''
+            options='--help --starts --sizes --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools matrix symmetrize')
+            words=''
+            options='--help --upper --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools matrix transpose')
+            words=''
+            options='--help --conjugate --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools matrix triangle')
+            words=''
+            options='--help --upper -k --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools scatter')
+            words=''
+            options='--help --combine --like --from --update-window-dims --inserted-window-dims --scatter-dims-to-operand-dims --index-vector-dim --input-batching-dims --scatter-indices-batching-dims --indices-are-sorted --unique-indices --check --explain --device --against --expect --atol --rtol --seed --timeout --output -o --xla --emit --cpu-devices --json --verbose -v'
+            case "$previous" in
+                --combine) words='set add mul min max' ;;
+                --device) words='cpu gpu tpu reference' ;;
+                --against) words='cpu gpu tpu reference' ;;
+                --emit) words='hlo stablehlo' ;;
+            esac ;;
+        'xlatools shape')
+            words='decode encode equal offset reshape scan show'
+            options='--help --target --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools shape decode')
+            words=''
+            options='--help --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools shape encode')
+            words=''
+            options='--help --output -o --text --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools shape equal')
+            words=''
+            options='--help --ignore --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools shape offset')
+            words=''
+            options='--help --at --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools shape reshape')
+            words=''
+            options='--help --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools shape scan')
+            words=''
+            options='--help --top --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools shape show')
+            words=''
+            options='--help --target --json --verbose -v'
+            case "$previous" in
+            esac ;;
+        'xlatools test')
+            words=''
+            options='--help -k --device --jobs -j --junit --timeout --xla --json --verbose -v'
+            case "$previous" in
+                --device) words='cpu gpu tpu reference' ;;
+            esac ;;
+    esac
+    [[ $current == -* ]] && words=$options
+    COMPREPLY=($(compgen -W "$words" -- "$current"))
+}
+complete -o default -F _xlatools xlatools

@@ -1,0 +1,250 @@
+"""Measures each kind of work beside its peer, in one run, and prints a Markdown table.
+
+    python tests/benchmarks/run.py [--only GROUP...] [--dumps FILE...]
+
+Exits 1 if a ratio is past its bound. Memory is read from /proc, so this needs Linux.
+"""
+
+import argparse
+import compileall
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from xlatools.files import read_text
+from xlatools.formats import load
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+XLATOOLS = Path(sys.executable).with_name("xlatools")
+MINIMAL = (sys.executable, HERE / "minimal.py")
+
+
+class Row(NamedTuple):
+    work: str
+    peer: str
+    ours: float
+    theirs: float
+    bound: float
+    unit: str = "s"
+
+
+def seconds(*words):
+    start = time.perf_counter()
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def resident(pid):
+    """The megabytes that a process and its descendants hold."""
+    try:
+        own = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1e3
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except (OSError, TypeError):
+        return 0
+    return own + sum(map(resident, children))
+
+
+def seconds_and_megabytes(*words):
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, resident(process.pid))
+            time.sleep(0.005)
+    assert process.returncode == 0, words
+    return time.perf_counter() - start, peak
+
+
+def medians(rounds, *measures):
+    """Each measure's median. They take turns, so that drift reaches all of them alike."""
+    return np.median([[measure() for measure in measures] for _ in range(rounds)], axis=0)
+
+
+def start_up(scratch, dumps):
+    gather = "--offset-dims 1 --collapsed-slice-dims 0 --start-index-map 0 --slice-sizes 1,3"
+    commands = {
+        "shape": ["shape", "f32[2,3]{1,0:T(8,128)}"],
+        "gather --check": ["gather", "f32[4,3]", "s32[2,1]", *gather.split(), "--check"],
+        "einsum --explain": ["einsum", "ij,jk->ik", "f32[2,3]", "f32[3,4]", "--explain"],
+    }
+    for name, words in commands.items():
+        pair = medians(
+            21,
+            lambda words=words: seconds(XLATOOLS, *words, "--json"),
+            lambda: seconds(sys.executable, "-c", "import typer"),
+        )
+        yield Row(f"`{name} --json`", "`import typer`", *pair, 1.6)
+
+
+def small_modules(scratch, dumps):
+    home = ROOT / "fixtures" / "dumps" / "conv_pool"
+    dump, arguments = home / "before.hlo", home / "args.npz"
+    pair = medians(
+        15,
+        lambda: seconds(XLATOOLS, "hlo", "run", dump, "--args", arguments),
+        lambda: seconds(*MINIMAL, dump, arguments),
+    )
+    yield Row("`hlo run` of a small dump", "minimal script", *pair, 1.15)
+    np.savez(scratch / "x.npz", np.ones(8, np.float32))
+    paths = [scratch / f"small{i}.hlo" for i in range(200)]
+    for i, path in enumerate(paths):
+        path.write_text(
+            f"ENTRY e {{\n x = f32[8] parameter(0)\n c = f32[] constant({i + 2})\n"
+            " b = f32[8] broadcast(c), dimensions={}\n y = f32[8] multiply(x, b)\n z = f32[8] tanh(y)\n}"
+        )
+    ours = seconds(XLATOOLS, "hlo", "run", *paths, "--args", scratch / "x.npz", "--json")
+    each = statistics.mean(seconds(*MINIMAL, path, scratch / "x.npz") for path in paths[::10])
+    yield Row(
+        "200 small modules in one `hlo run`", "200 times the script's mean", ours, 200 * each, 0.06
+    )
+
+
+def reading(scratch, dumps):
+    from jaxlib import _hlo
+
+    def timed(function):
+        start = time.perf_counter()
+        kept = function()
+        return (time.perf_counter() - start, kept)[0]
+
+    for dump in dumps:
+        text = read_text(dump)
+        try:
+            _hlo.hlo_module_from_text(text)
+        except RuntimeError:
+            print(f"this jaxlib cannot parse {dump.name}, so it has no peer", file=sys.stderr)
+            continue
+        plain, checked, theirs = medians(
+            7,
+            lambda text=text: timed(lambda: cold(load.read_text, text, "dump", check=False)),
+            lambda text=text: timed(lambda: cold(load.read_text, text, "dump")),
+            lambda text=text: timed(lambda: _hlo.hlo_module_from_text(text)),
+        )
+        name = dump.name.removesuffix(".gz")
+        yield Row(f"Reading {name}", "`hlo_module_from_text`", plain, theirs, 1.5)
+        yield Row(f"Reading and checking {name}", "`hlo_module_from_text`", checked, theirs, 4)
+
+
+def cold(function, *arguments, **options):
+    """Call it with our caches empty, as they are in a new process."""
+    for name, module in list(sys.modules.items()):
+        for value in vars(module).values() if name.startswith("xlatools") else ():
+            if type(value).__name__ == "_lru_cache_wrapper":
+                value.cache_clear()
+    return function(*arguments, **options)
+
+
+def gigabyte(scratch, dumps):
+    count, (module, x, y) = 250_000_000, (scratch / name for name in ("big.hlo", "x.npy", "y.npy"))
+    module.write_text(
+        f"ENTRY e {{\n x = f32[{count}] parameter(0)\n y = f32[{count}] negate(x)\n}}"
+    )
+    np.save(x, np.ones(count, np.float32))
+
+    def measured(*words):
+        y.unlink(missing_ok=True)
+        return seconds_and_megabytes(*words)
+
+    ours, theirs = medians(
+        5,
+        lambda: measured(XLATOOLS, "hlo", "run", module, "--arg", x, "--output", y),
+        lambda: measured(*MINIMAL, module, x, y),
+    )
+    for unit, a, b in zip(("s", "MB"), ours, theirs, strict=True):
+        yield Row("`hlo run` with 1 GB in and out", "minimal script", a, b, 1.5, unit)
+
+
+def reference(scratch, dumps):
+    import reference_speed
+
+    yield from (Row(*row) for row in reference_speed.rows())
+
+
+def repeated(text, times):
+    """A module that calls `times` renamed copies of the entry, with all that the entry calls."""
+    module = load.loads(text)
+    body = str(module)[str(module).index("\n%") :].replace("\nENTRY ", "\n")
+    parts = [re.sub(r"%([\w.\-]+)", rf"%copy{i}_\1", body) for i in range(times)]
+    signature = module.signature
+    lines = [
+        f"p{n} = {shape.text(layout=True)} parameter({n})"
+        for n, shape in enumerate(signature.parameters)
+    ]
+    operands = ", ".join(f"p{n}" for n in range(len(lines)))
+    for i in range(times):
+        lines.append(
+            f"r{i} = {signature.result.text(layout=True)} call({operands}), to_apply=copy{i}_{module.entry_name}"
+        )
+    lines.append(f"all = tuple({', '.join(f'r{i}' for i in range(times))})")
+    header = f"HloModule repeated, is_scheduled={str(module.is_scheduled).lower()}\n{module.frames.text}\n"
+    return header + "".join(parts) + "\nENTRY all {\n" + "\n".join(lines) + "\n}\n"
+
+
+def scaling(scratch, dumps):
+    text = max(map(read_text, dumps), key=len)
+    small, large = scratch / "once.hlo", scratch / "ten.hlo"
+    small.write_text(text)
+    large.write_text(repeated(text, 10))
+    for name in ("check", "stats", "diff", "convert"):
+        ours, theirs = medians(
+            3,
+            *(
+                lambda path=path, name=name: seconds_and_megabytes(
+                    XLATOOLS, "hlo", name, *[path] * (1 + (name == "diff")), "--json"
+                )
+                for path in (large, small)
+            ),
+        )
+        for unit, a, b in zip(("s", "MB"), ours, theirs, strict=True):
+            yield Row(f"`hlo {name}` of ten times the largest dump", "of the dump", a, b, 12, unit)
+
+
+GROUPS = {
+    group.__name__: group
+    for group in (start_up, small_modules, reading, gigabyte, reference, scaling)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument(
+        "--dumps", nargs="+", type=Path, help="large dumps; by default a fixture, 100 times over"
+    )
+    options = parser.parse_args()
+    for package in ("xlatools", "commands"):  # as an installed package is
+        compileall.compile_dir(ROOT / package, quiet=1)
+    missed = False
+    print("| Work | Peer | Ours | Peer's | Ratio | Bound |\n|---|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        dumps = options.dumps or [scratch / "repeated.hlo"]
+        if not options.dumps:
+            dumps[0].write_text(
+                repeated(read_text(ROOT / "fixtures/dumps/conv_pool/before.hlo"), 100)
+            )
+        for name in options.only:
+            for row in GROUPS[name](scratch, dumps):
+                ratio = row.ours / row.theirs
+                missed |= ratio > row.bound
+                figures = " | ".join(
+                    f"{float(f'{x:.3g}'):g} {row.unit}" for x in (row.ours, row.theirs)
+                )
+                bound = f"{row.bound:g}{' (missed)' * bool(ratio > row.bound)}"
+                print(
+                    f"| {row.work} | {row.peer} | {figures} | {ratio:.3g} | {bound} |", flush=True
+                )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,80 @@
+"""The examples in the README and in docs/ really run.
+
+In a `console` block, a line that starts with `$ ` is a command. It must exit with 0, or with N if it
+ends in `# exit N`, and print the lines below it, in order; `...` stands for anything. All the
+`python` blocks of a page run as one script.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import FIXTURES, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def examples(page):
+    for block in blocks(page, "console"):
+        for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block):
+            status = re.search(r"# exit (\d+)$", command)
+            yield command, int(status[1]) if status else 0, shown
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """Runs programs in a folder that has the fixtures, with this environment's xlatools."""
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
+    environment = {**os.environ, "PATH": path}
+    return lambda *words: subprocess.run(
+        words, cwd=tmp_path, env=environment, text=True, timeout=300, **options
+    )
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=lambda p: p.name)
+def test_commands(page, scratch):
+    for command, status, shown in examples(page):
+        if missing := [
+            tool
+            for tool in ("jq", "make")
+            if re.search(rf"(^|\| ){tool} ", command) and not shutil.which(tool)
+        ]:
+            pytest.skip(f"needs {missing[0]}")
+        done = scratch("bash", "-o", "pipefail", "-c", command)
+        assert done.returncode == status, f"{command}\n{done.stdout}"
+        rest = squeezed(done.stdout)
+        for part in (squeezed(piece) for line in shown.splitlines() for piece in line.split("...")):
+            assert part in rest, f"{command}\ndoes not print {part!r}:\n{done.stdout}"
+            rest = rest[rest.index(part) + len(part) :]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python(page, scratch):
+    done = scratch(sys.executable, "-c", "\n".join(blocks(page, "python")))
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    for target in re.findall(r"\]\(([^)#]+)", prose):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []

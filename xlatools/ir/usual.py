@@ -1,0 +1,102 @@
+"""The reader's fast path: faultless instructions, one to a line, just as XLA prints them.
+
+It stops at any other line, which the reader then takes. Both give the same instructions.
+"""
+
+import re
+
+from xlatools.diagnostics import InputError, Source
+from xlatools.ir.legacy import RESPELT, modernised
+from xlatools.ir.module import NAME, NAMING_KEYS, Instruction
+from xlatools.ir.strings import ATOMS, PARENS, STRING
+from xlatools.shapes import parse_shape
+
+_OPERAND = rf"%?{NAME.pattern}+"
+_LINE = re.compile(
+    rf"\r?\n *+(ROOT )?(%?+({NAME.pattern}+)) = (\w++\[[^\]\n]*+\](?:\{{[^}}\n]*+\}})?|{PARENS}) "
+    r"(?:(parameter)\(([0-9]{1,9})\)|(constant)\(([^() ][^()]*+)(?<! )\)"
+    rf"|(?!parameter|constant)([a-z][\w\-]*+)\(((?:{_OPERAND}(?:, (?:/\*index=\d+\*/)?{_OPERAND})*+)?)\))"
+    r"([^\r\n]*+)(?=\r?\n\s*+[^,/])"
+)
+_ATTRIBUTE = re.compile(rf", ([A-Za-z_][\w\-]*+)=({ATOMS})")
+_METADATA = re.compile(rf', metadata=(\{{(?:[^{{}}"]++|{STRING})*+\}})')
+_COMMENT = re.compile(r"/\*.*?\*/")
+
+
+def plain_names(value: str) -> str:
+    """A name or a list of names, in one spelling."""
+    if not value.startswith("{"):
+        return value.removeprefix("%")
+    return "{" + ", ".join(NAME.findall(_COMMENT.sub("", value))) + "}"
+
+
+class UsualLines:
+    def __init__(self, source: Source, end: int) -> None:
+        self._source, self._end = source, end
+        self._known: dict[str, dict[str, str] | None] = {}
+
+    def take(
+        self,
+        at: int,
+        found: dict[str, Instruction],
+        root: Instruction | None,
+        last: Instruction | None,
+    ) -> tuple[int, Instruction | None, Instruction | None]:
+        """Add instructions to `found`. Returns where it stopped, the root and the last one."""
+        source, known = self._source, self._known
+        while line := _LINE.match(source.text, at, self._end):
+            (
+                is_root,
+                _,
+                name,
+                written,
+                parameter,
+                number,
+                constant,
+                literal,
+                opcode,
+                inside,
+                tail,
+            ) = line.groups()
+            attributes = known[tail] if tail in known else self._attributes(tail)
+            if attributes is None or name in found or (is_root and root):
+                break
+            try:
+                shape = parse_shape(written)
+            except InputError:
+                break
+            operands: tuple[str, ...] = ()
+            if inside:
+                inside = _COMMENT.sub("", inside) if "/" in inside else inside
+                operands = tuple(inside.replace("%", "").split(", "))
+            opcode, literal, at = opcode or parameter or constant, number or literal, line.end()
+            last = Instruction(
+                name, shape, opcode, operands, attributes, literal, source, line.start(2), at
+            )
+            found[name] = last = modernised(last) if opcode in RESPELT else last
+            if is_root:
+                root = last
+        return at, root, last
+
+    def _attributes(self, tail: str) -> dict[str, str] | None:
+        """The attributes in the rest of a line, if they are plain. Lines that agree share them."""
+        known = self._known
+        # What stands around the metadata repeats far more often than whole lines do.
+        if metadata := _METADATA.search(tail):
+            head, rest = tail[: metadata.start()], tail[metadata.end() :]
+            if ", metadata=" in rest:
+                return None
+            before = known[head] if head in known else self._attributes(head)
+            after = known[rest] if rest in known else self._attributes(rest)
+            if before is None or after is None:
+                return None
+            attributes = {**before, "metadata": metadata[1], **after}
+            plain = len(attributes) == len(before) + 1 + len(after)
+        else:
+            attributes = dict(_ATTRIBUTE.findall(tail))
+            plain = sum(len(key) + len(value) + 3 for key, value in attributes.items()) == len(tail)
+            for key in NAMING_KEYS.intersection(attributes):
+                plain = plain and "=" not in attributes[key]
+                attributes[key] = plain_names(attributes[key])
+        known[tail] = attributes if plain else None
+        return known[tail]
