@@ -64,10 +64,9 @@ def show_place(console: Console, place: Place) -> None:
 
     x = place.instruction
     attributes = {key: text for key, text in x.attributes.items() if key not in ANNOTATIONS}
-    bare = replace(x, attributes=attributes)
-    console.print(
-        f"  {printable(shortened(print_instruction(bare, short=True), 236))}", style="bold"
-    )
+    text = print_instruction(replace(x, attributes=attributes), short=True)
+    text = text.replace(x.shape.text(layout=True), str(x.shape), 1)
+    console.print(f"  {printable(shortened(text, 236))}", style="bold")
     span = x.span()
     line = f", {span.source.name}:{span.position.line}" if span else ""
     console.print(printable(f"  in {place.computation}{iteration_text(place)}{line}"))

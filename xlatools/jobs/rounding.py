@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from xlatools.analysis.randomness import unrepeatable_outputs
 from xlatools.diagnostics import EngineError
 from xlatools.ir import Instruction, Module
-from xlatools.jobs.hunt.variants import GAIN, Variants
+from xlatools.jobs.hunt.variants import GAIN, Evaluate, Variants
 from xlatools.passes.excerpt import exposing, results
 from xlatools.passes.inline import inlined, with_first_trips, without_plumbing
 from xlatools.shapes.memory import data_bytes
@@ -49,10 +49,12 @@ def excuse_rounding(
     platforms: Sequence[str] = (),
     timeout: float | None = None,
     engine: Engine | None = None,
+    evaluate: Evaluate | None = None,
 ) -> Comparison:
     """The comparison, with the status "rounding" for each mismatch that rounding explains.
 
     `engine` is the one that gave `got`. With it, intermediate values are checked too.
+    `evaluate` runs a module that needs several devices, and gives all their outputs in one list.
     """
     failing = {i: o for i, o in enumerate(comparison.outputs) if o.status == "mismatch"}
     if not failing or not any(
@@ -61,7 +63,7 @@ def excuse_rounding(
         return comparison
     try:
         with np.errstate(all="ignore"):
-            variants = Variants(module, arguments, platforms, timeout)
+            variants = Variants(module, arguments, platforms, timeout, evaluate)
             excused = _explained(failing, got, expected, variants)
             if excused and engine:
                 excused -= _fed_by_faults(module, excused, arguments, engine, platforms, timeout)

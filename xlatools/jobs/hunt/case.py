@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from xlatools.diagnostics import EngineError
+from xlatools.diagnostics import EngineError, InputError
 from xlatools.files import write_file
 from xlatools.formats.load import Loaded
 from xlatools.ir import Computation, Instruction, Module
@@ -111,6 +111,9 @@ def open_case(
     Without `runnable`, a module that no engine here could run is left as it is.
     """
     module, notes = loaded.valid_module(), []
+    if options.as_is:
+        message = "--as-is runs only the very module that was compiled, and this has to change it"
+        raise InputError("usage", message, "leave --as-is out")
     if runnable:
         module = with_counts(module, options.replicas, options.partitions)
         require_one_device(module)
@@ -133,7 +136,7 @@ def require_one_device(module: Module) -> None:
         raise EngineError(
             "hunt.devices",
             f"intermediate values are followed on one device, but the module needs {devices}",
-            "`hlo reduce --command` takes any module",
+            "a sharded module runs whole with --partitions 1, and `hlo reduce --command` takes any",
         )
 
 

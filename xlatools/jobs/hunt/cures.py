@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
@@ -31,14 +33,18 @@ def _with_options(engine: Engine, more: Mapping[str, object]) -> Engine:
 def disabling(engine: Engine, name: str) -> dict[str, object]:
     """The option that disables a pass beside those that the user disabled."""
     already = (options_of(engine) or {}).get(DISABLE)
+    if not already and (
+        inherited := re.search(rf"--{DISABLE}=(\S+)", os.environ.get("XLA_FLAGS", ""))
+    ):
+        already = inherited[1]
     return {DISABLE: f"{already},{name}" if already else name}
 
 
 def flags_line(options: Mapping[str, object]) -> str:
-    import shlex
-
+    """Those in the environment stay. A later flag overrides an earlier one."""
     texts = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()}
-    return "XLA_FLAGS=" + shlex.quote(" ".join(f"--{key}={text}" for key, text in texts.items()))
+    flags = [os.environ.get("XLA_FLAGS", ""), *(f"--{key}={text}" for key, text in texts.items())]
+    return "XLA_FLAGS=" + shlex.quote(" ".join(flags).strip())
 
 
 def passes_at_work(oracle: Oracle, case: Case) -> list[str]:

@@ -75,9 +75,7 @@ def bug_report(reduction: Reduction, test: DeviceTest | CommandTest) -> str:
             "A reduced module",
             ["This command exits 0 on it:", _fenced(test.command, "sh")],
         )
-    flags = [flags_line(options)] * bool(options)
-    if inherited := os.environ.get("XLA_FLAGS"):
-        flags.append(f"inherited from the environment: {inherited}")
+    flags = [flags_line(options)] * bool(options or os.environ.get("XLA_FLAGS"))
     parts = [
         f"# {title}",
         "## Versions",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from math import inf, prod
 
@@ -15,8 +16,19 @@ from xlatools.ops.products import Product
 from xlatools.passes.library import expand_library_calls
 from xlatools.reference import Interpreter
 from xlatools.shapes import DType, Shape
-from xlatools.values.arrays import cast, dtype_of, float_info, in_double, widened
+from xlatools.values.arrays import (
+    cast,
+    dtype_of,
+    flatten,
+    float_info,
+    in_double,
+    unflatten,
+    widened,
+)
 from xlatools.values.deferred import Array, Value, np
+
+Evaluate = Callable[[Callable[[], Interpreter]], list[Array]]
+"""Runs a module with the interpreters that its argument makes: one for each device."""
 
 GAIN = 4
 """How many times larger the noise is than the rounding error that it stands for."""
@@ -32,6 +44,7 @@ _WHOLE_ARRAY = (
     *("fft", "cholesky", "triangular-solve", "custom-call"),
     *("batch-norm-training", "batch-norm-inference", "batch-norm-grad"),
 )
+_ACROSS_DEVICES = ("all-reduce", "all-reduce-start", "reduce-scatter")
 _NARROW_RUN = 64
 """The most terms that a reduction is taken to add one after another in a type below f32."""
 
@@ -124,6 +137,8 @@ class _Jittered(_Unrounded):
                 for x, s in zip(operands, op.operand_shapes, strict=True)
             ]
         exact = super().step(op, operands)
+        if op.opcode in _ACROSS_DEVICES:
+            return self.summed_apart(exact, op.shape, list(flatten(tuple(operands))))
         if not _is_kept_wide(op.shape):
             return exact
         dtype = op.shape.dtype
@@ -135,6 +150,21 @@ class _Jittered(_Unrounded):
             loose = op.opcode in _FUNCTIONS and dtype.bits >= 32
             return self.moved(exact, _rounding_error(exact, dtype) * (4 if loose else 1))
         return exact
+
+    def summed_apart(self, value: Value, shape: Shape, own: Sequence[Array]) -> Value:
+        """A sum over devices errs in proportion to its terms, of which each device knows its own."""
+        results = []
+        for exact, leaf, terms in zip(flatten(value), shape.arrays(), own, strict=True):
+            if (
+                _is_kept_wide(leaf)
+                and terms.size
+                and not _are_small_and_whole(leaf.dtype, terms, exact)
+            ):
+                size = np.abs(terms) if terms.shape == exact.shape else np.abs(terms).mean()
+                reach = size + np.abs(exact)
+                exact = self.moved(exact, reach * float(float_info(leaf.dtype).eps) / 2)
+            results.append(exact)
+        return unflatten(shape, results)
 
     def moved(self, exact: Array, reach: Array, shared: float = 0.5) -> Array:
         """Each finite element moved in proportion to `reach`, partly in step with the others."""
@@ -157,6 +187,11 @@ class _Jittered(_Unrounded):
         if together:
             size = (size + np.sqrt(np.mean(size**2))) * (size != 0)
         return self.moved(value, size * float(float_info(shape.dtype).eps) / 2)
+
+
+def _are_small_and_whole(dtype: DType, *arrays: Array) -> bool:
+    most = 1 / float(float_info(dtype).eps)
+    return all(((np.round(x) == x) & (np.abs(x) <= most)).all() for x in arrays)
 
 
 def _half_step(x: Array, mantissa: int, least_step: float) -> Array:
@@ -225,20 +260,27 @@ class Variants:
         arguments: Sequence[Array],
         platforms: Sequence[str] = (),
         timeout: float | None = None,
+        evaluate: Evaluate | None = None,
     ) -> None:
-        self._module, self._arguments = expand_library_calls(module), arguments
-        self._timeout = timeout
+        self._module, self._timeout = expand_library_calls(module), timeout
+        self._evaluate = evaluate or (lambda make: make().run(arguments))
         self._mantissas = sorted({_PRODUCT_MANTISSA.get(p, 23) for p in platforms} or {23})
-        counted = _Counted(self._module, timeout=timeout)
-        self.plain = counted.run(arguments)
-        self._most_steps = 4 * counted.steps + 1000
+        self._most_steps = inf
+        self._made: list[_Counted] = []
+        self.plain = self._evaluate(lambda: self._make(_Counted, {}))
+        self._most_steps = 4 * max(made.steps for made in self._made) + 1000
         self.unrounded = self._run(_Unrounded) or self.plain
 
-    def _run(self, kind: type[_Counted], **settings: object) -> list[Array] | None:
+    def _make(self, kind: type[_Counted], settings: dict[str, object]) -> Interpreter:
         interpreter = kind(self._module, timeout=self._timeout)
-        vars(interpreter).update(settings, most_steps=self._most_steps)
+        vars(interpreter).update(copy.deepcopy(settings), most_steps=self._most_steps)
+        self._made.append(interpreter)
+        return interpreter
+
+    def _run(self, kind: type[_Counted], **settings: object) -> list[Array] | None:
+        self._made.clear()
         with suppress(_Diverged):
-            return interpreter.run(self._arguments)
+            return self._evaluate(lambda: self._make(kind, settings))
         return None
 
     def on_hardware(self) -> Iterator[list[Array]]:

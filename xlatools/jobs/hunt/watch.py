@@ -86,7 +86,7 @@ def watch(
 ) -> tuple[list[Sighting], list[str]]:
     """The values of the instructions, and notes for the user."""
     module = case.module
-    once = _run_once(module) if engine.platform != REFERENCE else set()
+    once = _run_once(module)
     seen = _on_device(case, [key for key in chosen if key[0] in once], engine, timeout)
     rest = [key for key in chosen if key not in seen]
     visits = _on_reference(case, rest, timeout) if rest else {}
@@ -106,7 +106,7 @@ def watch(
     notes = []
     if never := [name for (_, name), values in visits.items() if not values]:
         notes.append(f"{listed(never)} never ran")
-    if once and len(never) < len(rest):
+    if engine.platform != REFERENCE and len(never) < len(rest):
         notes.append("values inside loops, branches and shared computations are the reference's")
     long = max((values[-1][0] + 1 for values in visits.values() if values), default=0)
     if long > 2 * EDGE:
@@ -140,7 +140,7 @@ def received(
 ) -> tuple[list[Array], str]:
     """The arrays that these instructions give in one run of a computation, and who gave them."""
     module = case.module
-    if engine.platform != REFERENCE and computation in _run_once(module) and not iteration:
+    if computation in _run_once(module) and not iteration:
         seen = _on_device(case, [(computation, name) for name in names], engine, timeout)
         return [x for name in names for x in flatten(seen[computation, name])], engine.name
     if computation not in {c.name for c in stepped_through(module)}:
