@@ -237,7 +237,7 @@ def gather(draw):
 @st.composite
 def scatter(draw):
     dims, _, indices, vector_axis, joined, roles = _indexing(draw)
-    assume(dims)  # XLA cannot compile a scatter into a scalar
+    assume(roles[2])  # XLA:CPU miscompiles or refuses index vectors that are empty
     updates, initial, combiner = draw(reduction(joined))
     inputs = [draw(whole(dtype_of(x), dims)) for x in initial]
     keys = (

@@ -42,8 +42,7 @@ def function_case(opcode, dtype):
             arrays = [x + 0.13 + 0.21j, y - 0.17j]
         return plain(opcode, *arrays, ulps=32, scale=1)
     if dtype.is_integer and opcode == "power":
-        x, y = (a.astype(float) for a in arrays)
-        arrays = where((y < 64) & ((y >= 0) | (x != -1)), arrays)
+        arrays = where(arrays[1].astype(float) < 64, arrays)
     if dtype.bits < 8 and opcode in ("popcnt", "mulhi"):
         return None
     if dtype is E8M0:

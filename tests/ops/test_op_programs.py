@@ -57,10 +57,11 @@ def test_bounded_parameters_and_results_are_trimmed(device, dims):
 
 
 @on_both
-def test_dynamic_reshape(device):
-    text = module("""
+@pytest.mark.parametrize("root", ["dynamic-reshape(x, rows, two)", "reshape(x)"])
+def test_a_dynamic_dimension_is_split(device, root):
+    text = module(f"""
         x = s32[<=6] parameter(0); rows = s32[] parameter(1); two = s32[] constant(2)
-        ROOT r = s32[<=3,2] dynamic-reshape(x, rows, two)""")
+        ROOT r = s32[<=3,2] {root}""")
     assert values(text, np.arange(4, dtype=np.int32), 2, device=device) == [[[0, 1], [2, 3]]]
 
 
@@ -155,6 +156,14 @@ def test_long_sums_are_rounded_once():
     assert total == running[-1] == 2**24 + 100000
 
 
+def test_empty_index_vectors_scatter_every_update_to_the_start():
+    text = module("""
+        x = f32[1] parameter(0); at = s32[3,0] parameter(1); u = f32[3,1] parameter(2)
+        ROOT r = scatter(x, at, u), update_window_dims={1}, inserted_window_dims={},
+            scatter_dims_to_operand_dims={}, index_vector_dim=1, to_apply=sum""")
+    assert values(text, [1], [[]] * 3, [[2], [4], [8]], device="reference") == [[15]]
+
+
 def test_ties_in_a_padded_window_go_to_the_first_in_row_major_order():
     text = module(
         """x = f32[2,2] constant({{0, 1}, {1, 0}}); s = f32[1,1] constant({{5}}); z = f32[] constant(0)
@@ -164,12 +173,32 @@ def test_ties_in_a_padded_window_go_to_the_first_in_row_major_order():
     assert values(text, device="reference") == [[[0, 5], [0, 0]]]
 
 
+@on_both
+def test_the_greatest_of_two_zeros_is_positive(device):
+    text = module("""
+        x = f32[3,2] parameter(0); z = f32[] constant(-inf); at = s32[3] iota(), iota_dimension=0
+        r = reduce(x, z), dimensions={1}, to_apply=most
+        w = reduce-window(x, z), window={size=1x2}, to_apply=most
+        y = reverse(x), dimensions={1}
+        s = scatter(x, at, y), update_window_dims={1}, inserted_window_dims={0},
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=most
+        ROOT t = tuple(r, w, s)""")
+    for result in run_text(
+        text, np.array([[0, -0.0], [-0.0, 0], [-0.0, -0.0]], "f"), device=device
+    ):
+        assert np.signbit(result).reshape(3, -1).any(axis=1).tolist() == [False, False, True]
+
+
+ONE_ELEMENT = "offset_dims={}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=0, slice_sizes={1}"
+
+
 @pytest.mark.parametrize(
     ("root", "why"),
     [
         ("(f32[1], s32[1]) topk(d), k=1", "on a dynamic size"),
         ("f32[1] slice(d), slice={[3:4]}", "past the dynamic size"),
         ("f32[2] dynamic-slice(d, two), dynamic_slice_sizes={2}", "past the dynamic size"),
+        (f"f32[] gather(d, two), {ONE_ELEMENT}", "past the dynamic size"),
         ("f32[<=4] set-dimension-size(x, nine), dimensions={0}", "outside the bound"),
         ("f32[4] copy(d)", "its dynamic size is f32"),
     ],

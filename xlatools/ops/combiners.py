@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xlatools.ir import Computation
 from xlatools.ops.base import Op, one_or_tuple
 from xlatools.shapes import Shape
-from xlatools.values.arrays import dtype_of, in_double, widened
+from xlatools.values.arrays import dtype_of, in_double, total_order, widened
 from xlatools.values.deferred import Array, np
 
 SHORT = 32
@@ -47,6 +47,17 @@ def accumulator(x: Array, ufunc: Any, *, stepwise: bool = False) -> Array:
     if not (dtype.is_inexact and ufunc in (np.add, np.multiply)):
         return widened(x)
     return (widened(x) if dtype.is_narrow else x) if stepwise else in_double(x)
+
+
+def with_ordered_zeros(combine: Callable[..., Any], ufunc: Any, *arrays: Array) -> Array:
+    """`combine(ufunc, *arrays)`, in which -0 counts as less than 0. To NumPy they are equal."""
+    result = np.asarray(combine(ufunc, *arrays))
+    if ufunc in (np.maximum, np.minimum) and result.dtype.kind == "f" and not result.all():
+        floats = [widened(x).astype(result.dtype, copy=False) for x in arrays]
+        if any(((x == 0) & np.signbit(x)).any() for x in floats):
+            ranks = combine(ufunc, *map(total_order, floats))
+            return np.where(result == 0, np.copysign(result, np.sign(ranks)), result)
+    return result
 
 
 def check_combiner(op: Op, key: str, values: Sequence[Shape], rule: str = "callee") -> list[Shape]:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xlatools.ir import Computation
 from xlatools.ops.attributes import boolean, integer, integers
 from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
-from xlatools.ops.combiners import accumulator, as_ufunc, check_combiner
+from xlatools.ops.combiners import accumulator, as_ufunc, check_combiner, with_ordered_zeros
+from xlatools.ops.movement import PAST_THE_END
 from xlatools.shapes import Shape
 from xlatools.text import braced, counted
 from xlatools.values.arrays import cast, widened
@@ -264,15 +265,18 @@ class Gather(_Indexed):
             for axis, (size, n) in enumerate(zip(sizes, x.shape, strict=True))
         ]
         dims = (*batch, *(sizes[axis] for axis in kept))
-        if prod(dims) == 0 or x.size == 0 or 0 in self.slice_sizes:
+        if prod(dims) == 0 or 0 in self.slice_sizes:
             picked = np.zeros(dims, x.dtype)
-        elif any(size > n for size, n in zip(sizes, x.shape, strict=True)):
-            raise self.unsupported("the slice is larger than the operand's dynamic size")
         elif x.ndim == 0:
             picked = np.broadcast_to(x, dims)
         else:
-            starts = zip(self.starts(x.ndim, indices), x.shape, sizes, strict=True)
-            clamped = tuple(np.clip(start, 0, n - size) for start, n, size in starts)
+            starts = zip(self.starts(x.ndim, indices), bounds, self.slice_sizes, strict=True)
+            clamped = tuple(np.clip(start, 0, bound - size) for start, bound, size in starts)
+            if x.shape != bounds and any(
+                start.max() + size > n
+                for start, size, n in zip(clamped, sizes, x.shape, strict=True)
+            ):
+                raise self.unsupported(PAST_THE_END)
             raw = x.view(f"V{x.itemsize}")  # stride tricks lose the narrow types
             windows = np.lib.stride_tricks.sliding_window_view(raw, sizes)
             picked = np.asarray(windows[clamped]).view(x.dtype).reshape(dims)
@@ -365,10 +369,13 @@ class Scatter(_Indexed):
     def combine(
         self, inputs: Sequence[Array], targets: Array, values: Sequence[Array]
     ) -> list[Array]:
+        def apply(ufunc: Any, x: Array, updates: Array) -> Array:
+            result = np.array(accumulator(x, ufunc, stepwise=True))
+            ufunc.at(result, targets, widened(updates).astype(result.dtype, copy=False))
+            return result
+
         if ufunc := as_ufunc(self.to_apply):
-            result = np.array(accumulator(inputs[0], ufunc, stepwise=True))
-            ufunc.at(result, targets, widened(values[0]).astype(result.dtype, copy=False))
-            return [result]
+            return [with_ordered_zeros(apply, ufunc, inputs[0], values[0])]
         results = [x.copy() for x in inputs]
         # Each round applies one update to every element that still has some.
         order = np.argsort(targets, kind="stable")

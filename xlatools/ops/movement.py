@@ -14,7 +14,7 @@ from xlatools.text import counted
 from xlatools.values.arrays import cast, widened
 from xlatools.values.deferred import Array, np
 
-_PAST_THE_END = "the slice reaches past the dynamic size, where no value is defined"
+PAST_THE_END = "the slice reaches past the dynamic size, where no value is defined"
 
 
 @opcode("broadcast")
@@ -140,7 +140,7 @@ class Slice(Op):
             size == 0 < bound == 1
             for size, bound in zip(result.shape, self.shape.dims, strict=True)
         ):
-            raise self.unsupported(_PAST_THE_END)
+            raise self.unsupported(PAST_THE_END)
         return result
 
 
@@ -193,7 +193,7 @@ class DynamicSlice(_DynamicWindow):
         if result.shape != sizes and any(
             n < size < bound for n, size, bound in zip(result.shape, sizes, bounds, strict=True)
         ):
-            raise self.unsupported(_PAST_THE_END)
+            raise self.unsupported(PAST_THE_END)
         return result
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 from xlatools.ir import Computation
 from xlatools.ops.attributes import boolean, integer, integers
 from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
-from xlatools.ops.combiners import SHORT, accumulator, as_ufunc, check_reduction
+from xlatools.ops.combiners import SHORT, accumulator, as_ufunc, check_reduction, with_ordered_zeros
 from xlatools.shapes import Shape
 from xlatools.values.arrays import flatten, numpy_type, widened
 from xlatools.values.deferred import Array, Value, np
@@ -30,8 +31,7 @@ class Reduce(Op):
     def evaluate(self, *operands: Array) -> Value:
         inputs, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
         if ufunc := as_ufunc(self.to_apply):
-            start = accumulator(initial[0], ufunc)
-            return ufunc.reduce(widened(inputs[0]), self.dimensions, start.dtype, initial=start[()])
+            return with_ordered_zeros(self.by_ufunc, ufunc, inputs[0], initial[0])
         dims = inputs[0].shape
         kept = [size for axis, size in enumerate(dims) if axis not in self.dimensions]
         axes = sorted(self.dimensions)
@@ -55,6 +55,10 @@ class Reduce(Op):
                 for new, old in zip(combined, rows, strict=True)
             ]
         return one_or_many([row[0, ...] for row in rows])
+
+    def by_ufunc(self, ufunc: Any, x: Array, initial: Array) -> Any:
+        start = accumulator(initial, ufunc)
+        return ufunc.reduce(widened(x), self.dimensions, start.dtype, initial=start[()])
 
     def applications(self, x: Shape, *rest: Shape) -> int:
         return max(x.size - self.shape.arrays()[0].size, 0)

@@ -11,6 +11,7 @@ from math import prod
 from typing import NamedTuple
 
 from xlatools.ir import Instruction, Module
+from xlatools.ir.strings import unquote
 from xlatools.ops.meshes import Groups, Mesh, bare, device_order, numbers
 from xlatools.values.deferred import Array, np
 
@@ -160,7 +161,5 @@ def shardy_tilings(edge: Instruction, module: Module) -> list[Tiling]:
 
 def _unescaped(text: str) -> str:
     """Shardy's attributes without the quotes that HLO may put around them."""
-    if '="#sdy' in text or '="{' in text:
-        quoted = r'="((?:[^"\\]|\\.)*)"'
-        text = re.sub(quoted, lambda found: "=" + found[1].replace('\\"', '"'), text)
-    return bare(text)
+    quoted = r'=("(?:[^"\\]|\\.)*")'
+    return bare(re.sub(quoted, lambda found: f"={unquote(found[1])}", text))

@@ -9,7 +9,14 @@ from xlatools.ir import Computation
 from xlatools.ops import attributes
 from xlatools.ops.attributes import WindowDimension
 from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
-from xlatools.ops.combiners import SHORT, accumulator, as_ufunc, check_combiner, check_reduction
+from xlatools.ops.combiners import (
+    SHORT,
+    accumulator,
+    as_ufunc,
+    check_combiner,
+    check_reduction,
+    with_ordered_zeros,
+)
 from xlatools.ops.taps import by_position, by_tap
 from xlatools.shapes import DType, Shape
 from xlatools.values.arrays import widened
@@ -43,7 +50,7 @@ class ReduceWindow(_Windowed):
         inputs, initial = operands[: len(operands) // 2], operands[len(operands) // 2 :]
         dims = inputs[0].shape
         if ufunc := as_ufunc(self.to_apply):
-            return self.by_ufunc(ufunc, widened(inputs[0]), initial[0])
+            return with_ordered_zeros(self.by_ufunc, ufunc, widened(inputs[0]), initial[0])
         results = [np.full(self.positions(dims), value) for value in initial]
         for _, target, source in by_tap(self.window, dims):
             arguments = [

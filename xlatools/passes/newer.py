@@ -35,6 +35,8 @@ def _is_too_new(instruction: Instruction, *, old: bool, cpu: bool) -> bool:
             return old and "is_stable" in instruction.attributes
         case "fma":
             return old or (cpu and dtype.bits < 32)
+        case "reshape":
+            return old and sum(instruction.shape.dynamic) == 1
         case "ragged-dot":
             return cpu
         case "scaled-dot":  # StableHLO, which every module passes through, lacks it
@@ -124,6 +126,22 @@ def _by_formula(b: Builder, instruction: Instruction, operands: list[Node]) -> N
     return b.convert(FORMULAS[instruction.opcode](b, x), dtype)
 
 
+def _reshape(b: Builder, instruction: Instruction, operands: list[Node]) -> Node | None:
+    """An old jaxlib forgets the size of a dynamic dimension that a reshape splits."""
+    x, shape = operands[0], instruction.shape
+    axis = shape.dynamic.index(True)
+    if sum(x.shape.dynamic) != 1:
+        return None
+    source = x.shape.dynamic.index(True)
+    if not 0 < shape.dims[axis] < x.shape.dims[source]:
+        return None
+    size = b.op("get-dimension-size", x, dimensions=[source])
+    sizes = [b.scalar(n, DType.S32) for n in shape.dims]
+    elements = b.apply("multiply", size, x.shape.size // x.shape.dims[source])
+    sizes[axis] = b.apply("divide", elements, max(shape.size // shape.dims[axis], 1))
+    return b.op("dynamic-reshape", x, *sizes, shape=shape)
+
+
 def _random_bits(b: Builder, instruction: Instruction, operands: list[Node]) -> Node:
     state, bits = instruction.shape.children
     unsigned = bits.with_dtype(DType.integer(bits.dtype.bits, signed=False))
@@ -134,6 +152,7 @@ def _random_bits(b: Builder, instruction: Instruction, operands: list[Node]) -> 
 
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(FORMULAS, _by_formula),
+    "reshape": _reshape,
     "ragged-dot": ragged_as_dots,
     "scaled-dot": scaled_as_dot,
     "rng-bit-generator": _random_bits,

@@ -28,7 +28,10 @@ def with_plain_signature(module: Module) -> Module:
     b = Builder(entry.name, Scope(module))
     for parameter in entry.parameters:
         value = b.assemble(parameter.shape, [_taken(b, leaf) for leaf in parameter.shape.leaves()])
-        b.add(Instruction(parameter.name, parameter.shape, "opt-barrier", (value.name,)))
+        held = (b.tuple([value]).name,)  # an identity that suits tuples, tokens and dynamic sizes
+        b.add(
+            Instruction(parameter.name, parameter.shape, "get-tuple-element", held, {"index": "0"})
+        )
     for instruction in entry:
         if instruction.opcode != "parameter":
             b.add(instruction)
