@@ -1,6 +1,6 @@
 """Bury each faulty module of a folder in unrelated computation, then bisect and reduce it.
 
-    python tests/benchmarks/hunt_buried.py FOLDER [--seed N] [--loop] [--cpu-time] [--keep DIR]
+    python tests/benchmarks/hunt_buried.py FOLDER [--seed N] [--loop] [--passes] [--cpu-time] [--keep DIR]
 
 Modules that the installed XLA gets right are skipped. Exits 1 if a target is missed.
 """
@@ -115,7 +115,7 @@ def failure(path, *more):
     return None if ran["ok"] else "mismatch", seconds
 
 
-def hunt(path, folder, seed, loop):
+def hunt(path, folder, seed, loop, passes):
     """Whether the targets are met. Prints a line."""
     name, fault = path.name.partition(".")[0], load(path)
     if not failure(path)[0]:
@@ -131,9 +131,10 @@ def hunt(path, folder, seed, loop):
     else:
         print(f"{name}: does not show once it is buried")
         return True
-    found, bisecting = xlatools("bisect", whole)
+    found, bisecting = xlatools("bisect", whole, *["--no-passes"] * (not passes))
     reduced, reducing = xlatools("reduce", whole, "--output", small)
     arguments = ["--args", reduced["arguments"]] if reduced["arguments"] else []
+    cures = found["passes"]
     most, times = TARGETS[kind]
     met = (
         found["verdict"] == kind
@@ -144,7 +145,7 @@ def hunt(path, folder, seed, loop):
     )
     print(
         f"{name}: {kind} at {found['instruction']} in {found['compiles']} compiles, "
-        f"passes {found['passes']}, {bisecting / once:.1f} runs; "
+        f"{f'cured by {cures}, ' * passes}{bisecting / once:.1f} runs; "
         f"{reduced['instructions_before']} -> {reduced['instructions_after']} instructions in "
         f"{reduced['trials']} trials, {reducing / once:.1f} runs of {once:.1f} s"
         f"{'' if met else '; MISSED'}",
@@ -158,6 +159,7 @@ def main():
     parser.add_argument("folder", type=Path, help="holds faulty modules without parameters")
     parser.add_argument("--seed", type=int, default=0, help="of the unrelated computation")
     parser.add_argument("--loop", action="store_true", help="put the fault in a loop's body")
+    parser.add_argument("--passes", action="store_true", help="search the compiler's passes too")
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
     parser.add_argument("--keep", type=Path, help="write the modules to this folder")
     options = parser.parse_args()
@@ -167,7 +169,7 @@ def main():
         paths = sorted(options.folder.glob("*.hlo"))
         if not paths:
             parser.error(f"{options.folder} holds no .hlo files")
-        met = [hunt(path, folder, options.seed, options.loop) for path in paths]
+        met = [hunt(path, folder, options.seed, options.loop, options.passes) for path in paths]
     return int(not all(met))
 
 

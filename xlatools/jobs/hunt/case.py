@@ -136,7 +136,7 @@ def require_one_device(module: Module) -> None:
         raise EngineError(
             "hunt.devices",
             f"intermediate values are followed on one device, but the module needs {devices}",
-            "a sharded module runs whole with --partitions 1, and `hlo reduce --command` takes any",
+            "`hlo reduce --command` takes any module",
         )
 
 
