@@ -188,6 +188,11 @@ def _show(console: Console, done: Compilation) -> None:
 
         console.print("\nThe optimised module, evaluated in the reference", style="bold")
         show_check(console, done.check.checks[0])
+        if step := done.first_wrong_step:
+            console.print(f"the values first go wrong in {printable(step.name)}", style="bold red")
+            console.print(f"its result is {printable(step.file)}")
+        elif not done.check.ok and done.steps is None:
+            console.print("--passes looks for the pass at fault")
 
 
 def _show_steps(console: Console, done: Compilation) -> None:

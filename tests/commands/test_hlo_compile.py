@@ -4,6 +4,7 @@ import pytest
 from support import FIXTURES
 
 from xlatools.formats.load import load, loads
+from xlatools.jobs.compile_steps import dumped
 from xlatools.runtime.compiler import Compiler
 from xlatools.runtime.targets import Chip
 
@@ -61,17 +62,25 @@ def test_against_the_reference_keeps_long_constants_and_tuples(cli):
     assert (outcome.status, outcome.json["comparison"]["ok"]) == (0, True)
 
 
-def test_against_the_reference_catches_a_wrong_pass(cli, monkeypatch):
+def test_against_the_reference_finds_a_wrong_pass(cli, monkeypatch, tmp_path):
     right = Compiler.compile
 
-    def wrong(*arguments, **options):
-        built = right(*arguments, **options)
-        return replace(built, text=built.text.replace(" add(", " subtract("))
+    def spoiled(text):
+        return text.replace(" maximum(", " minimum(")
+
+    def wrong(compiler, module, request, options=None, timeout=None):
+        """As if the inliner took minimum for maximum."""
+        built = right(compiler, module, request, options, timeout)
+        for _, _, file in dumped(options["xla_dump_to"]) if options else ():
+            if " call(" not in (text := file.read_text()):
+                file.write_text(spoiled(text))
+        return replace(built, text=spoiled(built.text))
 
     monkeypatch.setattr(Compiler, "compile", wrong)
-    body = "p = f32[4] parameter(0)\nq = f32[4] parameter(1)\nROOT y = f32[4] add(p, q)"
-    outcome = compile_text(cli, body, "--against", "reference")
+    words = "--against", "reference", "--passes-dir", tmp_path, "--json"
+    outcome = cli("hlo", "compile", CONV, *words)
     assert (outcome.status, outcome.json["comparison"]["ok"]) == (1, False)
+    assert outcome.json["first_wrong_pass"]["name"] == "call-inliner"
 
 
 def test_a_sharded_module_has_figures_for_one_device(cli):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xlatools.analysis.traffic import Traffic, continues_async, plain_opcode
+from xlatools.analysis.traffic import STILL, Traffic, continues_async, plain_opcode
 from xlatools.analysis.trips import TripCounts
 from xlatools.diagnostics import XlatoolsError
 from xlatools.ir import Computation, Instruction, Module
+from xlatools.ir.module import CALL_KEYS
 from xlatools.ops import Context, Op, find_op
 
 CONTROL_FLOW = frozenset({"async-start", "call", "call-start", "conditional", "scan", "while"})
@@ -38,6 +39,9 @@ class Work(NamedTuple):
     """The computations that it fuses or calls, with how many times each runs."""
     gap: str | None = None
     """Why it may really cost more."""
+
+
+_NOTHING = Work()
 
 
 class Item(NamedTuple):
@@ -123,6 +127,19 @@ def _with_callees(
     return flops, moved
 
 
+def _kind(instruction: Instruction, computation: Computation) -> Hashable:
+    """Equal for instructions that cost the same. None for those that call something."""
+    attributes, others = instruction.attributes, computation.instructions
+    if instruction.opcode.startswith("custom-call") or not CALL_KEYS.isdisjoint(attributes):
+        return None
+    return (
+        instruction.opcode,
+        id(instruction.shape),  # the reader makes each shape once
+        *[id(others[name].shape) for name in instruction.operands],
+        *[item for item in attributes.items() if item[0] not in ("metadata", "backend_config")],
+    )
+
+
 class _Counter:
     def __init__(self, module: Module, expanded: Module | None = None) -> None:
         self.context = Context.of(module)
@@ -130,6 +147,7 @@ class _Counter:
         self.work: dict[str, dict[str, Work]] = {}
         self.totals: dict[str, tuple[int, int]] = {}
         self.gaps: dict[str, dict[str, None]] = {}
+        self.alike: dict[Hashable, Work] = {}
         self.library = _Counter(expanded) if expanded and expanded is not module else None
         for computation in module.callees_first([module.entry_name]):
             self.count(computation)
@@ -140,7 +158,14 @@ class _Counter:
         expansions = self.expansions(computation)
         flops = moved = 0
         for instruction in computation:
-            work = self.one(instruction, computation, expansions.get(instruction.name))
+            if instruction.opcode in STILL:
+                works[instruction.name] = _NOTHING
+                continue
+            kind = _kind(instruction, computation)
+            if (work := self.alike.get(kind)) is None:
+                work = self.one(instruction, computation, expansions.get(instruction.name))
+                if kind and not work.gap:
+                    self.alike[kind] = work
             works[instruction.name] = work
             own_flops, own_bytes = _with_callees(instruction, work, self.totals)
             flops, moved = flops + own_flops, moved + own_bytes
@@ -179,12 +204,12 @@ class _Counter:
         if opcode in ("call", "call-start", "async-start"):
             return Work(calls=tuple((name, 1) for name in instruction.callees))
         if is_bookkeeping(instruction):
-            return Work()
+            return _NOTHING
         moved = self.traffic.of(instruction, computation)
         if known is not None:
             return known._replace(bytes_accessed=moved)
         if continues_async(opcode):
-            return Work()
+            return _NOTHING
         if plain_opcode(opcode) == "fusion":
             return Work(0, moved, tuple((name, 1) for name in instruction.callees))
         return self.arithmetic(instruction, computation, moved)

@@ -40,7 +40,10 @@ _DEFAULTS = {
     "use_global_device_ids": "false",
 }
 _PAIRED_BY_CHANNEL = ("send", "recv")
-_SPACE = re.compile(rf"({STRING})|/\*.*?\*/|(?<=[^\w\s])\s+|\s+(?=[^\w\s])")
+_SPACE = re.compile(rf"({STRING})|/\*.*?\*/|(?<=[^\w\s])\s+|(?<!\s)\s++(?=[^\w\s])")
+_COMMENT = re.compile(r"/\*.*?\*/")
+_RESPELLED = 4096
+"""Longer constants are compared as they are written, which is as a printer wrote them."""
 _NUMBER = re.compile(r"(?<![\w.(])-?\d+\.?\d*(?:[eE][+-]?\d+)?")
 
 
@@ -198,7 +201,8 @@ def _literal(text: str, shape: Shape) -> str:
                 value = next(x for x in shorter if struct.pack("f", x) == bits)
         return repr(value).removesuffix(".0")
 
-    text = squeezed(text)
+    text = "".join(_COMMENT.sub("", text).split()).replace(",", ", ")
     if shape.dtype is DType.PRED:
         return text.replace("true", "1").replace("false", "0")
-    return _NUMBER.sub(spelled, text) if shape.dtype.is_float else text
+    is_short = text.count(",") < _RESPELLED
+    return _NUMBER.sub(spelled, text) if shape.dtype.is_float and is_short else text

@@ -180,8 +180,10 @@ class _Walk:
             return _part(first, _path(instruction.attributes.get("index", "")))
         if opcode in VIEWS:
             return first
-        for buffer in _leaves(tuple(operands)):
-            buffer.last = max(buffer.last, step)
+        for operand in operands:
+            for buffer in (operand,) if isinstance(operand, Buffer) else _leaves(operand):
+                if buffer.last < step:
+                    buffer.last = step
         if opcode.endswith("-update"):
             return first
         if opcode.endswith("-done") and opcode not in ("send-done", "recv-done"):

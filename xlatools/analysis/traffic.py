@@ -1,7 +1,6 @@
 """The bytes that an instruction reads and writes, if each element that it needs moves once."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.shapes import Shape
@@ -20,7 +19,11 @@ VIEWS = frozenset(
 )
 """The opcodes that only give other names to memory."""
 
-_STILL = VIEWS | {"constant", "get-dimension-size", "parameter"}
+STILL = VIEWS | {"constant", "get-dimension-size", "parameter"}
+"""The opcodes that neither move nor compute anything."""
+
+_REMEMBERED = 4096
+_SIZES: dict[str, tuple[int, int]] = {}
 _PICKING = ("slice", "dynamic-slice", "gather")
 
 
@@ -41,30 +44,15 @@ def started_result(instruction: Instruction) -> Shape:
     return shape.children[opcode != "copy-start"]
 
 
-class _ByText:
-    """A shape as a cache key. Its text is remembered, and far cheaper to hash than its fields."""
-
-    __slots__ = ("shape", "text")
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape, self.text = shape, shape.text(layout=True)
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByText) and self.text == other.text
-
-
-@lru_cache(maxsize=4096)
-def _sizes(key: _ByText) -> tuple[int, int]:
-    bounded = [leaf for leaf in key.shape.leaves() if leaf.is_bounded]
-    return sum(map(data_bytes, bounded)), sum(map(padded_bytes, bounded))
-
-
 def sizes(shape: Shape) -> tuple[int, int]:
     """The bytes without and with padding. An array with a `?` dimension counts as none."""
-    return _sizes(_ByText(shape))
+    text = shape.text(layout=True)  # remembered, and far cheaper to hash than the shape
+    if (found := _SIZES.get(text)) is None:
+        if len(_SIZES) >= _REMEMBERED:
+            _SIZES.clear()
+        bounded = [leaf for leaf in shape.leaves() if leaf.is_bounded]
+        found = _SIZES[text] = sum(map(data_bytes, bounded)), sum(map(padded_bytes, bounded))
+    return found
 
 
 def size(shape: Shape) -> int:
@@ -78,21 +66,27 @@ class Traffic:
 
     def of(self, instruction: Instruction, computation: Computation) -> int:
         """For an instruction that runs as a kernel of its own."""
-        if instruction.opcode in _STILL or continues_async(instruction.opcode):
+        if instruction.opcode in STILL or continues_async(instruction.opcode):
             return 0
         operands = computation.operand_shapes(instruction)
         return sum(self._reads(instruction, operands)) + self._written(instruction, computation)
 
     def _body(self, fusion: Instruction) -> tuple[list[int], int] | None:
         """What a fusion reads of each operand, and what it writes."""
-        name = fusion.attributes.get("calls", "")
-        if plain_opcode(fusion.opcode) != "fusion" or name not in self._module.computations:
+        name = fusion.attributes.get("calls")
+        if (
+            name is None
+            or plain_opcode(fusion.opcode) != "fusion"
+            or name not in self._module.computations
+        ):
             return None
         if name not in self._fused:
             body = self._module.computations[name]
             needed = dict.fromkeys(body.instructions, 0)
             needed[body.root.name] = size(body.root.shape)
             for inner in reversed(list(body)):
+                if not inner.operands:
+                    continue
                 if inner.opcode == "bitcast":
                     reads = [needed[inner.name]]
                 else:

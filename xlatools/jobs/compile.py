@@ -55,6 +55,7 @@ class Compilation:
     steps_folder: str | None = None
     saved: str | None = None
     check: Run | None = None
+    first_wrong_step: Step | None = None
     notes: Sequence[str] = ()
     errors: Sequence[Diagnostic] = ()
     status: int = 0
@@ -78,6 +79,7 @@ class Compilation:
             data["passes_folder"] = self.steps_folder
         if self.check is not None:
             data["comparison"] = self.check.checks[0].to_json()
+            data["first_wrong_pass"] = self.first_wrong_step and self.first_wrong_step.to_json()
         return data
 
 
@@ -162,31 +164,37 @@ class CompileJob:
             notes.append(
                 "the signature was flattened to static arrays, without layouts or donation"
             )
-        if options.stubs or any(instruction.is_elided for instruction in module.instructions()):
-            prepared = prepare(
-                module, stubs=options.stubs, fill_elided=options.fill_elided, seed=options.seed
-            )
-            module, notes = prepared.module, [*notes, *prepared.notes]
-        return module, notes
+        prepared = prepare(
+            module,
+            stubs=options.stubs,
+            fill_elided=options.fill_elided,
+            seed=options.seed,
+            to_run=False,
+        )
+        return prepared.module, [*notes, *prepared.notes]
 
     def _checked(
         self, compilation: Compilation, known: tuple[Module, Request, Built], given: Sequence[Given]
     ) -> Compilation:
         """A comparison that cannot be made is an error, but does not lose the compile."""
-        from xlatools.jobs.compile_check import OptimisedInReference
-        from xlatools.jobs.engines import ReferenceEngine
-        from xlatools.jobs.run import Runner
+        from xlatools.jobs.compile_check import Checker
 
         options = replace(self.options, output=None, stubs=(), xla=())
-        engines = OptimisedInReference(self.compiler, known), ReferenceEngine()
+        checker = Checker(self.compiler, options, known, given)
         try:
-            run = Runner(options, engines).run(known[0], given)
+            run = checker.run()
         except XlatoolsError as error:
             errors = [*compilation.errors, *error.diagnostics]
             return replace(compilation, errors=errors, status=error.status)
-        notes = [*compilation.notes, *(n for n in run.notes if "portable form" not in n)]
         return replace(
-            compilation, check=run, notes=notes, status=compilation.status or int(not run.ok)
+            compilation,
+            check=run,
+            first_wrong_step=None if run.ok else checker.first_wrong(compilation.steps or ()),
+            notes=[
+                *compilation.notes,
+                *(note for note in run.notes if "portable form" not in note),
+            ],
+            status=compilation.status or int(not run.ok),
         )
 
 

@@ -1,24 +1,62 @@
-"""An engine that tests a compiler's passes: it compiles, and the reference runs the result."""
+"""Testing a compiler's passes: the reference evaluates the module before and after them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from xlatools.diagnostics import EngineError, InputError
+from xlatools.diagnostics import EngineError, InputError, XlatoolsError
+from xlatools.files import read_text
 from xlatools.formats.load import loads
 from xlatools.ir import Module
+from xlatools.jobs.arguments import Given
+from xlatools.jobs.compile_steps import Step
 from xlatools.jobs.engines import ReferenceEngine
+from xlatools.jobs.options import RunOptions
+from xlatools.jobs.run import Run, Runner
 from xlatools.ops.sharding import Tiling
 from xlatools.passes.signature import plain_arguments, trimmed_outputs
 from xlatools.passes.spread import for_each, spread_of, with_counts
 from xlatools.runtime.compiler import Built, Compiler, Request
 from xlatools.values.deferred import Array
 
+Known = tuple[Module, Request, Built]
+"""A module that is already compiled, with its request and its result."""
 
-class OptimisedInReference:
-    """`known` is a module that is already compiled, with its request and its result."""
 
-    def __init__(self, compiler: Compiler, known: tuple[Module, Request, Built]) -> None:
+@dataclass(frozen=True)
+class Checker:
+    compiler: Compiler
+    options: RunOptions
+    known: Known
+    given: Sequence[Given]
+
+    def run(self, text: str | None = None) -> Run:
+        """Compare the optimised module, or else this text, with the original."""
+        module, request, built = self.known
+        known = module, request, replace(built, text=text or built.text)
+        engines = _OptimisedInReference(self.compiler, known), ReferenceEngine()
+        return Runner(self.options, engines).run(module, self.given)
+
+    def first_wrong(self, steps: Sequence[Step]) -> Step | None:
+        """By bisection. None if it hides among steps that the reference cannot evaluate."""
+        right, wrong = -1, len(steps) - 1  # the last step is the optimised module
+        untried = list(range(wrong))
+        while untried := [i for i in untried if right < i < wrong]:
+            middle = untried.pop(len(untried) // 2)
+            with suppress(XlatoolsError):
+                if self.run(read_text(steps[middle].file)).ok:
+                    right = middle
+                else:
+                    wrong = middle
+        return steps[wrong] if wrong == right + 1 else None
+
+
+class _OptimisedInReference:
+    """An engine that compiles, and has the reference run what comes out."""
+
+    def __init__(self, compiler: Compiler, known: Known) -> None:
         self._compiler, self._known = compiler, known
         self.name, self.platform = compiler.name, compiler.device.platform
 
@@ -33,7 +71,9 @@ class OptimisedInReference:
             optimised = with_counts(optimised, spread.replicas, spread.partitions)
         except InputError as error:  # the compiler wrote it, so the user is not at fault
             raise EngineError.of(error.diagnostics) from None
-        if built.tiles is None:
+        if len(optimised.signature.parameters) != len(request.program.parameters):
+            raise EngineError("engine.result", "the compiler changed the number of parameters")
+        if built.tiles is None or _takes_whole_arrays(optimised, request):
             results = ReferenceEngine().run(optimised, each, timeout)
         else:
             results = _sharded(optimised, request, built, each, timeout)
@@ -47,6 +87,12 @@ class OptimisedInReference:
         if not isinstance(built, Built):
             raise EngineError("engine.memory", built.message)
         return request, built
+
+
+def _takes_whole_arrays(optimised: Module, request: Request) -> bool:
+    """Whether it is a step from before the partitioner."""
+    dims = tuple(shape.dims for shape in optimised.signature.parameters)
+    return spread_of(optimised).is_global and dims == request.program.parameters
 
 
 def _sharded(

@@ -59,7 +59,6 @@ CHIPS = (
     Chip("tpu", "v5p", "v5p", 96, "2x2x1"),
     Chip("tpu", "v6e", "v6e", 32, "2x2"),
     Chip("tpu", "7x", "tpu7x", 96, "2x2x1"),
-    Chip("gpu", "v100", "Tesla V100-SXM2-16GB", 16),
     Chip("gpu", "a100", "NVIDIA A100-SXM4-80GB", 80),
     Chip("gpu", "a100-40gb", "NVIDIA A100-SXM4-40GB", 40),
     Chip("gpu", "a100-pcie", "NVIDIA A100 80GB PCIe", 74),
