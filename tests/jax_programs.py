@@ -2,7 +2,8 @@
 
     python tests/jax_programs.py FOLDER cpu|gpu|tpu [NAME...]
 
-writes FOLDER/NAME/TARGET.hlo, as optimised for that target, beside args.npz and expected.npz. The
+writes FOLDER/NAME/TARGET.hlo, as optimised for that target, beside TARGET-before.hlo,
+ args.npz and expected.npz. The
 gpu and tpu targets need the [cuda] or the [tpu] extra, and no hardware; run tpu with no network.
 """
 
@@ -193,17 +194,20 @@ def _precision(arguments):
 
 
 def dump(function, arguments, device=None, options=None):
-    """The optimised module's text, with all its constants."""
+    """The module's text before and after optimisation, with all its constants."""
     import jax
     from jaxlib import _hlo
 
     sharding = device and jax.NamedSharding(jax.sharding.Mesh([device], "x"), jax.P())
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for x in arguments]
     with _precision(arguments):
-        compiled = jax.jit(function, keep_unused=True).lower(*shapes).compile(options)
+        lowered = jax.jit(function, keep_unused=True).lower(*shapes)
+        compiled = lowered.compile(options)
     printing = _hlo.HloPrintOptions()
     printing.print_large_constants = True
-    return compiled.runtime_executable().hlo_modules()[0].to_string(printing)
+    return lowered.as_text("hlo"), compiled.runtime_executable().hlo_modules()[0].to_string(
+        printing
+    )
 
 
 def expected(function, arguments):
@@ -237,7 +241,9 @@ def main(folder, target, *names):
             np.savez(home / "expected.npz", *expected(function, arguments))
         for variant, options in variants.items():
             try:
-                (home / f"{variant}.hlo").write_text(dump(function, arguments, device, options))
+                before, after = dump(function, arguments, device, options)
+                (home / f"{target}-before.hlo").write_text(before)
+                (home / f"{variant}.hlo").write_text(after)
             except Exception as error:
                 print(f"{name}: no {variant} dump: {str(error)[:200]}", file=sys.stderr)
 

@@ -1,5 +1,7 @@
 """From the words of a command line to its output and its exit status."""
 
+import gc
+import inspect
 import os
 import signal
 import sys
@@ -9,12 +11,12 @@ from types import FrameType
 from typing import NoReturn
 
 import typer
-from typer.core import TyperCommand, TyperOption
 
 from xlatools import __version__
 from xlatools.diagnostics import Diagnostic, InputError, XlatoolsError, did_you_mean
 
 from . import registry
+from .direct import Line
 from .report import Report, render
 
 
@@ -25,6 +27,8 @@ def run_program(words: Sequence[str]) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, terminate)
+    # A command makes many objects and few cycles, so collecting often would only cost time.
+    gc.set_threshold(200_000)
     sys.exit(invoke(words))
 
 
@@ -93,43 +97,21 @@ def _report(words: Sequence[str], verbose: bool) -> Report:
         from xlatools.runtime.worker import Worker
 
         Worker.show_log = verbose
+    function = registry.flat_function(path)
+    line = Line(inspect.signature(function).parameters, rest)
+    if (keywords := line.keywords()) is not None:
+        return function(**keywords)
     command = registry.build(path)
-    options, values = _separated(command, rest)
-    if {"-h", "--help"}.intersection(options):
-        help_text = command.get_help(
-            typer.Context(command, info_name=name, **command.context_settings)
-        )
-        return Report.of_text(f"{registry.documentation(path)[1]}\n\n{help_text}\n")
+    if line.asks_for_help:
+        context = typer.Context(command, info_name=name, **command.context_settings)
+        text = command.get_help(context)
+        return Report.of_text(f"{registry.documentation(path)[1]}\n\n{text}\n")
     try:
-        with command.make_context(name, [*options, "--", *values]) as context:
+        with command.make_context(name, line.for_typer()) as context:
             report: Report = command.invoke(context)
     except typer.TyperException as error:
         raise InputError("usage", error.format_message(), f"see {name} --help") from None
     return report
-
-
-def _separated(command: TyperCommand, words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Options and plain values. A word with one dash is a value, unless it is a declared option."""
-    takes_value = {"-h": False}
-    for option in command.params:
-        if isinstance(option, TyperOption):
-            names = [*option.opts, *option.secondary_opts]
-            takes_value |= dict.fromkeys(names, not (option.is_flag or option.count))
-    options: list[str] = []
-    values: list[str] = []
-    rest = iter(words)
-    for word in rest:
-        if word == "--":
-            values += rest
-        elif word.startswith("--") or word in takes_value:
-            options.append(word)
-            if takes_value.get(word):
-                if (value := next(rest, None)) is None:
-                    raise InputError("usage", f"{word} needs a value")
-                options.append(value)
-        else:
-            values.append(word)
-    return options, values
 
 
 def _group_report(path: registry.Path, rest: list[str], name: str) -> Report:

@@ -71,14 +71,15 @@ def build(path: Path) -> TyperCommand:
         path[-1],
         help=f"{summary}\n\n{details}",
         context_settings={"help_option_names": ["-h", "--help"]},
-    )(_flattened(module_at(path).command))
+    )(flat_function(path))
     command = typer.main.get_command(app)
     assert isinstance(command, TyperCommand)
     return command
 
 
-def _flattened(function: Callable[..., Report]) -> Callable[..., Report]:
-    """The function with a parameter for each option in its groups, and the common ones."""
+def flat_function(path: Path) -> Callable[..., Report]:
+    """The command's function, with a parameter for each option in its groups, and the common ones."""
+    function: Callable[..., Report] = module_at(path).command
     hints = get_type_hints(function, include_extras=True)
     groups = {
         name: hint

@@ -1,10 +1,13 @@
+import inspect
 import runpy
 import shutil
 import subprocess
 
 import pytest
-from support import ROOT
+from support import ROOT, packages_loaded_by
+from typer.core import TyperOption
 from xlatools.commands._shared import registry
+from xlatools.commands._shared.direct import Line
 
 
 def paths(path=()):
@@ -36,6 +39,32 @@ def test_usage_errors_are_json_too(cli, words, hint):
     done = cli(*words, "--json")
     assert (done.status, done.rules) == (2, ["usage"])
     assert hint in done.json["errors"][0]["hint"]
+
+
+@pytest.mark.parametrize("path", [p for p in paths() if not registry.children(p)], ids=" ".join)
+def test_the_direct_reader_agrees_with_typer(path):
+    command = registry.build(path)
+    parameters = inspect.signature(registry.flat_function(path)).parameters
+    needed, others = [], []
+    for declared in command.params:
+        if not isinstance(declared, TyperOption):
+            (needed if declared.required else others).append("-1")
+        elif declared.is_flag:
+            others += [*declared.opts, *declared.secondary_opts]
+        else:
+            words = [declared.opts[-1], "3", *(f"{o}=2" for o in declared.opts if len(o) > 2)]
+            (needed if declared.required else others).extend(words)
+    for words in (needed, needed + others):
+        line = Line(parameters, words)
+        parsed = command.make_context("x", line.for_typer()).params
+        expected = {
+            k: (list(v) or None) if isinstance(v, tuple | list) else v for k, v in parsed.items()
+        }
+        assert line.keywords() == expected or (words != needed and line.keywords() is None)
+
+
+def test_a_faultless_line_does_not_load_what_typer_needs_for_errors():
+    assert "pydantic" not in packages_loaded_by("shape", "f32[2]", "--json")
 
 
 def test_generated_files_are_current():

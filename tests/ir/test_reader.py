@@ -43,6 +43,7 @@ def test_names_that_are_keywords_keep_their_sign_in_the_short_form():
         "a = s32[2] constant({1, 2}) ROOT b = s32[2] add(a, a)",
         "a = s32[2] constant({1, 2})\n b = add(a, a)",
         "a = s32[2]{0} constant(s32[2] {1, 2})\n %b = s32[2] add(s32[2]{0} %a, /*index=1*/%a)",
+        "t = (s32[], (s32[2])) constant((0, ({1, 2})))\n b = s32[2] add(%t#1#0, s32[2] t#1#0)",
         "b = s32[2] add(s32[2] constant({1, 2}), s32[2] constant({1, 2}))",
         "a = s32[2] constant({1, // one\n 2})\n b = s32[2]\n add(\n a,\n a\n )",
         "a = s32[2] constant({4, 2})\n b = s32[2] reverse(a)\n , /* all */ dimensions={0}",
@@ -83,6 +84,11 @@ def test_all_faults_come_at_once_with_their_places():
         ("syntax", 5, 25),
         ("constant.literal", 6, 28),
     ]
+
+
+def test_an_element_suffix_is_checked():
+    text = "ENTRY e {\n t = (f32[]) parameter(0)\n b = f32[] negate(t#1)\n}"
+    assert faults(text) == [("get-tuple-element.index", 3, 19)]
 
 
 def test_a_stray_brace_does_not_silently_end_the_module():

@@ -54,7 +54,7 @@ def test_optimised_dumps_give_the_values_of_jit(dumps, name):
     assert paths
     for path in paths:
         share = 3e-2 if path.name == "tpu.hlo" else 1e-4
-        for device in DEVICES:
+        for device in ["reference"] if path.name == "cpu-before.hlo" else DEVICES:
             outputs = xlatools.run(xlatools.load(path), *arguments, device=device)
             for got, wanted in zip(outputs, expected, strict=True):
                 bound = share * np.abs(wanted).max() * (wanted.dtype.kind in "fc")

@@ -8,6 +8,8 @@ import scipy.linalg
 from support import DEVICES, run_text
 
 import xlatools
+from xlatools.formats.load import loads
+from xlatools.passes.library import expand_library_calls
 from xlatools.values.arrays import shape_of
 
 rng = np.random.default_rng(1)
@@ -104,7 +106,7 @@ def test_matmul_gives_its_value_before_the_activation_too(device):
     ],
 )
 def test_variants_that_are_not_understood_are_refused(device, result, more):
-    with pytest.raises(xlatools.EngineError, match="cannot give __cublas"):
+    with pytest.raises(xlatools.EngineError, match="cannot run __cublas"):
         call(device, "__cublas$lt$matmul", result, normal(3, 3), normal(3, 3), more=more)
 
 
@@ -244,6 +246,19 @@ def test_cusolver_singular_values(device, variant):
         more=more,
     )
     close(u * s @ (v if variant == "gesvd" else v.conj().T), a)
+
+
+def test_potrf_becomes_an_opcode_for_an_accelerator(device):
+    a = normal(4, 4)
+    both = np.stack([a @ a.T + np.eye(4, dtype="f4"), -a @ a.T])
+    text = calling(
+        "cusolver_potrf_ffi", "(f32[2,4,4], s32[2])", [both], "backend_config={lower = true}"
+    )
+    module = expand_library_calls(loads(text), "tpu")
+    assert "custom-call" not in module.opcodes
+    factor, info = xlatools.run(module, both, device=device)
+    close(np.tril(factor[0]), np.linalg.cholesky(both[0]))
+    assert info.tolist() == [0, 1]
 
 
 def test_tpu_factorisations(device):

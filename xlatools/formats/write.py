@@ -4,6 +4,7 @@ from xlatools.diagnostics import InputError
 from xlatools.ir import Module
 from xlatools.ir.printer import print_module
 from xlatools.passes.constants import with_readable_constants
+from xlatools.passes.copies import without_copies
 from xlatools.passes.portable import Target, portable
 from xlatools.passes.spread import spread_of
 from xlatools.passes.strip import without_metadata
@@ -29,6 +30,8 @@ def converted(
     if make_portable or to == "stablehlo":
         sharded = spread_of(module).is_global
         module = portable(module, Target(keep_metadata=True, keep_sharding=sharded))
+    if to == "stablehlo":
+        module = without_copies(module)
     if to == "hlo":
         return print_module(module, short=short)
     from xlatools.runtime.worker import shared_worker

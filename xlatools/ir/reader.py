@@ -33,7 +33,7 @@ _FRAMES = re.compile(
 _COMPUTATION = re.compile(rf"{SKIP}(ENTRY\s++)?{_NAME}{SKIP}(?=[({{])")
 _DEFINITION = re.compile(rf"{SKIP}(ROOT\s++(?!=))?({_NAME})\s*+={SKIP}")
 _CALL = re.compile(rf"(?:({_SHAPE}){SKIP})?([a-z][\w\-]*+)\s*+\((?:([\w.\-%, ]*+)\))?")
-_OPERAND = re.compile(rf"{SKIP}(?:({_SHAPE}){SKIP})?({_NAME}){SKIP}(?=[,)])")
+_OPERAND = re.compile(rf"{SKIP}(?:({_SHAPE}){SKIP})?({_NAME})((?:#[0-9]{{1,9}})*+){SKIP}(?=[,)])")
 _PLAIN_OPERANDS = re.compile(rf"%?{NAME.pattern}+(?:, %?{NAME.pattern}+)*+").fullmatch
 _OPERAND_FOLLOWS = re.compile(r",\s*+[\w%(]")
 _KEY = rf"\s*+,{SKIP}([A-Za-z_][\w\-]*+)\s*+=\s*+"
@@ -308,9 +308,9 @@ class _Reader:
                     raise self.unexpected("',' or ')'")
                 self.at += 1
             if operand := self.match(_OPERAND):
-                names.append(operand[3])
-                if operand[1] and operand[3] in found:
-                    self.check_operand_shape(operand, found[operand[3]])
+                names.append(self.element(operand, found))
+                if operand[1] and names[-1] in found:
+                    self.check_operand_shape(operand, found[names[-1]])
                 continue
             self.peek()
             if not _CALL.match(self.text, self.at, self.end):
@@ -322,6 +322,22 @@ class _Reader:
             names.append(inner.name)
         self.at += 1
         return tuple(names)
+
+    def element(self, operand: re.Match[str], found: dict[str, Instruction]) -> str:
+        """The operand's name. Newer dumps write `t#1` for a get-tuple-element, which this adds."""
+        name = operand[3]
+        for index in map(int, operand[4].split("#")[1:]):
+            whole, name = name, f"{name}.element_{index}"
+            if name not in found:
+                children = found[whole].shape.children if whole in found else ()
+                shape = children[index] if index < len(children) else UNKNOWN
+                self.omits_shapes |= shape is UNKNOWN
+                place = self.source, operand.start(2), operand.end(4)
+                attributes = {"index": str(index)}
+                found[name] = Instruction(
+                    name, shape, "get-tuple-element", (whole,), attributes, None, *place
+                )
+        return name
 
     def fresh_name(self, kind: str) -> str:
         self.unnamed += 1

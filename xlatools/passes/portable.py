@@ -10,6 +10,7 @@ from xlatools.passes.asynchronous import without_async
 from xlatools.passes.bitcasts import without_bitcasts
 from xlatools.passes.collectives import with_plain_collectives
 from xlatools.passes.constants import with_readable_constants
+from xlatools.passes.copies import without_copies
 from xlatools.passes.fusions import without_fusions
 from xlatools.passes.library import expand_library_calls
 from xlatools.passes.newer import without_newer_features
@@ -45,6 +46,8 @@ def portable(module: Module, target: Target | None = None) -> Module:
     module = without_scans(module)
     module = without_newer_features(module, target.jaxlib, target.platform)
     module = with_readable_constants(module)
+    if target.platform != "cpu":
+        module = without_copies(module)
     if module is not original:
         module = pruned(module)
     return without_compiler_settings(

@@ -10,7 +10,7 @@ from xlatools.shapes import DType
 _EPILOGUE = re.compile(r"DEFAULT|(BIAS)?_?(RELU|GELU|SILU)?(_AUX)?")
 
 
-@library(r"__cublas\$(gemm|lt\$matmul)", native="gpu")
+@library(r"__cublas\$(gemm|lt\$matmul)")
 def matmul(b: Builder, call: Call) -> list[Node]:
     """alpha * dot + beta * C, then a bias and ReLU, GELU or SiLU."""
     config = call.config.get("gemm_backend_config", call.config)
@@ -47,7 +47,7 @@ def matmul(b: Builder, call: Call) -> list[Node]:
     return [b.convert(output, result.dtype) for output in outputs]
 
 
-@library(r"__cublas\$triangularSolve", native="gpu")
+@library(r"__cublas\$triangularSolve")
 def triangular_solve(b: Builder, call: Call) -> list[Node]:
     """`triangular-solve`."""
     flags = {key: bool(call.config.get(key)) for key in ("left_side", "lower", "unit_diagonal")}

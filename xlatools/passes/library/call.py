@@ -32,9 +32,7 @@ class Call:
 
     def refusal(self, why: str) -> EngineError:
         """The error for a variant of the call whose meaning is not known."""
-        message = (
-            f"cannot give {self.target} a meaning (instruction {self.instruction.name}): {why}"
-        )
+        message = f"cannot run {self.target} (instruction {self.instruction.name}): {why}"
         hint = f"--stub '{self.target}' replaces its results with zeros"
         return EngineError(
             "library.unknown", message, hint, self.instruction.span("custom_call_target")

@@ -48,7 +48,7 @@ class _Forward:
         )
 
 
-@library(r"__cudnn\$conv(BiasActivation)?Forward", native="gpu")
+@library(r"__cudnn\$conv(BiasActivation)?Forward")
 def forward(b: Builder, call: Call) -> list[Node]:
     """A scaled `convolution`; then a scaled side input, a bias for each feature and an activation."""
     f, (x, kernel, *extras) = _Forward(call), call.operands
@@ -64,7 +64,7 @@ def forward(b: Builder, call: Call) -> list[Node]:
     return [b.convert(total, f.result.dtype)]
 
 
-@library(r"__cudnn\$convBackwardInput", native="gpu")
+@library(r"__cudnn\$convBackwardInput")
 def backward_input(b: Builder, call: Call) -> list[Node]:
     """The gradient of a convolution with respect to its input."""
     f, (gradient, kernel) = _Forward(call), call.operands
@@ -86,7 +86,7 @@ def backward_input(b: Builder, call: Call) -> list[Node]:
     return [b.convert(total, f.result.dtype)]
 
 
-@library(r"__cudnn\$convBackwardFilter", native="gpu")
+@library(r"__cudnn\$convBackwardFilter")
 def backward_filter(b: Builder, call: Call) -> list[Node]:
     """The gradient of a convolution with respect to its kernel."""
     f, (x, gradient) = _Forward(call), call.operands

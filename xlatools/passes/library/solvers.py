@@ -90,6 +90,20 @@ def lapack_trsm(b: Builder, call: Call) -> list[Node]:
     return [solution]
 
 
+def lapack_off_the_cpu(b: Builder, call: Call) -> list[Node]:
+    """An accelerator has no LAPACK, but XLA has an opcode for one of its routines."""
+    if "potrf" not in call.target:
+        raise call.refusal(
+            "it stands for a LAPACK routine, which only a CPU and the reference have"
+        )
+    (a,), lower = call.operands, letter(call.config, "uplo", "L") == "L"
+    dims, matrix = a.shape.dims, [a.shape.rank - 2, a.shape.rank - 1]
+    factor = b.op("cholesky", a, lower=lower)
+    written = b.compare(b.iota(dims, matrix[0]), "GE" if lower else "LE", b.iota(dims, matrix[1]))
+    failed = b.reduce(b.op("and", written, b.compare(factor, "NE", factor)), matrix, "or")
+    return [b.op("select", written, factor, a), b.convert(failed, DType.S32)]
+
+
 @library(_SOLVER("(getrf|geqrf|orgqr)"), native="gpu")
 def without_options(b: Builder, call: Call) -> list[Node]:
     """LAPACK's routine of the same name."""
@@ -105,7 +119,7 @@ def of_one_triangle(b: Builder, call: Call) -> list[Node]:
     return lapack(b, routine, call.operands, call.results, **letters)
 
 
-@library(r"__cusolver\$cholesky", native="gpu")
+@library(r"__cusolver\$cholesky")
 def old_cholesky(b: Builder, call: Call) -> list[Node]:
     """LAPACK's potrf, with a workspace between its two results."""
     (a,), uplo = call.operands, "L" if call.config.get("lower") else "U"
@@ -134,7 +148,7 @@ def singular_values(b: Builder, call: Call) -> list[Node]:
     return [a, s, vt, u, info] if call.config.get("transposed") else [a, s, u, vt, info]
 
 
-@library("(cu|hip)_lu_pivots_to_permutation", native="gpu")
+@library("(cu|hip)_lu_pivots_to_permutation")
 def pivots_to_permutation(b: Builder, call: Call) -> list[Node]:
     """The permutation for pivots that count from 0."""
     return [permutation(b, call.operands[0], call.results[0].dims[-1])]

@@ -32,7 +32,7 @@ def top_k(b: Builder, call: Call) -> list[Node]:
     return [b.slice(y, {last: range(call.results[0].dims[last])}) for y in ranked]
 
 
-@library(r"__cub\$DeviceRadixSort|xla\.gpu\.ext\.cub_sort_(keys|pairs)", native="gpu")
+@library(r"__cub\$DeviceRadixSort|xla\.gpu\.ext\.cub_sort_(keys|pairs)")
 def radix_sort(b: Builder, call: Call) -> list[Node]:
     """A stable sort of each row by its keys, with or without values."""
     keys = call.operands[0].shape

@@ -8,7 +8,7 @@ from xlatools.diagnostics import EngineError, InputError
 from xlatools.ir import Instruction, Module
 from xlatools.ops.lapack import routine_for
 from xlatools.passes.asynchronous import without_async
-from xlatools.passes.library.call import TABLE, Call, Entry, entry_for
+from xlatools.passes.library.call import TABLE, Call, Entry, Expansion, entry_for
 from xlatools.passes.rewrite import pruned, rewrite
 from xlatools.text import listed
 
@@ -45,7 +45,7 @@ def expand_library_calls(
         if entry.native == platform or (keep_sharding and entry.expand.__name__ == "sharding"):
             return None
         try:
-            return _expanded(b, entry, Call(instruction, operands))
+            return _expanded(b, entry.expand, Call(instruction, operands))
         except EngineError:
             if strict:
                 raise
@@ -55,22 +55,28 @@ def expand_library_calls(
     expanded = rewrite(pruned(module) if strict else module, expand, ["custom-call"])
     if unknown and strict:
         raise _unknown_targets(unknown, platform)
+    if platform not in ("cpu", "reference"):
+        return rewrite(expanded, _without_lapack, ["custom-call"])
     return expanded
+
+
+def _without_lapack(b: Builder, instruction: Instruction, operands: list[Node]) -> Node | None:
+    from xlatools.passes.library.solvers import lapack_off_the_cpu
+
+    if not instruction.target.startswith("lapack_"):
+        return None
+    return _expanded(b, lapack_off_the_cpu, Call(instruction, operands))
 
 
 def _runs_itself(target: str, platform: str) -> bool:
     if target.startswith("lapack_"):
-        return (
-            target.endswith("_ffi")
-            if platform == "cpu"
-            else platform == "reference" and bool(routine_for(target))
-        )
+        return bool(routine_for(target)) if platform == "reference" else target.endswith("_ffi")
     return platform not in ("cpu", "reference") or target.startswith(("xla.sdy.", "SPMD"))
 
 
-def _expanded(b: Builder, entry: Entry, call: Call) -> Node:
+def _expanded(b: Builder, expand: Expansion, call: Call) -> Node:
     try:
-        results = entry.expand(b, call)
+        results = expand(b, call)
     except InputError as error:
         raise call.refusal(error.diagnostics[0].message) from None
     except (AttributeError, LookupError, TypeError, ValueError) as error:

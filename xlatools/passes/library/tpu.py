@@ -1,6 +1,7 @@
 """The calls that the TPU compiler emits. Its complex arrays are pairs of real ones."""
 
 from xlatools.builder import Builder, Node
+from xlatools.ir.strings import unquote
 from xlatools.passes.library.call import Call, library
 from xlatools.passes.library.solvers import lapack, permutation, statuses, transposed
 from xlatools.passes.library.sorting import sorted_by_first
@@ -89,20 +90,32 @@ def invert_blocks(b: Builder, call: Call) -> list[Node]:
     )
 
 
+@library("LuDecomposition", native="tpu")
 @library("Lu(Real|Complex)DecompositionBlock")
 def lu(b: Builder, call: Call) -> list[Node]:
     """LAPACK's getrf: the factors, pivots that count from 0, and their permutation."""
     a = _joined(b, call.operands)
     factors, pivots, _ = lapack(b, "getrf", [a], [a.shape, call.results[-2], statuses(a)])
     pivots = b.apply("subtract", pivots, 1)
-    return [*_parts(b, factors), pivots, permutation(b, pivots, a.shape.dims[-2])]
+    return [
+        *(_parts(b, factors) if len(call.operands) > 1 else [factors]),
+        pivots,
+        permutation(b, pivots, a.shape.dims[-2]),
+    ]
 
 
+@library("Qr", native="tpu")
 @library("QrDecompositionBlock")
 def qr(b: Builder, call: Call) -> list[Node]:
     """LAPACK's geqrf."""
     (a,) = call.operands
     return lapack(b, "geqrf", [a], call.results)
+
+
+@library("ProductOfElementaryHouseholderReflectors", native="tpu")
+def householder_product(b: Builder, call: Call) -> list[Node]:
+    """LAPACK's orgqr or ungqr."""
+    return lapack(b, "orgqr", call.operands, call.results)
 
 
 @library("CompactWyHelper")
@@ -131,19 +144,8 @@ def eigh(b: Builder, call: Call) -> list[Node]:
         for pair in ((top_left, top_right), (bottom_left, bottom_right))
     ]
     a = b.op("concatenate", *rows, dimensions=[column - 1])
-    dims = a.shape.dims
-    vectors, values, _ = lapack(
-        b, "syevd", [a], [a.shape, Shape(a.shape.dtype, dims[:-1]), statuses(a)], mode="V", uplo="L"
-    )
-    # Callers pad the matrix, and expect what belongs to the padding to stay at the end, as it does
-    # under Jacobi rotations. So vectors that are coordinate axes go last, in the order of the axes.
-    is_axis = b.compare(b.op("abs", vectors), "GE", 1)
-    keys = b.reduce(
-        b.apply("select", is_axis, b.iota(dims, column - 1), -1), [column - 1], "maximum"
-    )
-    _, values = sorted_by_first(b, [keys, values], descending=False, total=True)
-    keys = b.broadcast(keys, dims, [*range(column - 1), column])
-    vectors = transposed(b, sorted_by_first(b, [keys, vectors], descending=False, total=True)[1])
+    vectors, values = _jacobi_order(b, *_symmetric_eigen(b, a, lower=True))
+    vectors = transposed(b, vectors)
     halves = range(half), range(half, 2 * half)
     return [
         *(b.slice(values, {column - 1: part}) for part in halves),
@@ -153,3 +155,33 @@ def eigh(b: Builder, call: Call) -> list[Node]:
             for across in halves
         ),
     ]
+
+
+@library("Eigh", native="tpu")
+def whole_eigh(b: Builder, call: Call) -> list[Node]:
+    """LAPACK's syevd or heevd: the eigenvectors and the eigenvalues."""
+    lower, ascending, *_ = unquote(call.instruction.attributes["backend_config"]).split(",")
+    pair = _symmetric_eigen(b, call.operands[0], lower=bool(int(lower)))
+    return list(pair if int(ascending) else _jacobi_order(b, *pair))
+
+
+def _symmetric_eigen(b: Builder, a: Node, *, lower: bool) -> tuple[Node, Node]:
+    shapes = [a.shape, Shape(a.shape.dtype.real, a.shape.dims[:-1]), statuses(a)]
+    vectors, values, _ = lapack(b, "syevd", [a], shapes, mode="V", uplo="L" if lower else "U")
+    return vectors, values
+
+
+def _jacobi_order(b: Builder, vectors: Node, values: Node) -> tuple[Node, Node]:
+    """Eigenvectors that are coordinate axes go last, in the order of the axes.
+
+    Callers pad their matrix, and expect what belongs to the padding to stay at the end, as it does
+    under the Jacobi rotations that a TPU uses.
+    """
+    dims, column = vectors.shape.dims, vectors.shape.rank - 1
+    is_axis = b.compare(b.op("abs", vectors), "GE", 1)
+    keys = b.reduce(
+        b.apply("select", is_axis, b.iota(dims, column - 1), -1), [column - 1], "maximum"
+    )
+    _, values = sorted_by_first(b, [keys, values], descending=False, total=True)
+    keys = b.broadcast(keys, dims, [*range(column - 1), column])
+    return sorted_by_first(b, [keys, vectors], descending=False, total=True)[1], values
