@@ -160,6 +160,7 @@ def test_scan(cli):
     [worst] = result["shapes"]
     assert (worst["text"], worst["padded_bytes"]) == ("f32[33554432,3]", 16 << 30)
     assert (worst["likely_layout"], result["allocations"]) == ("{1,0:T(8,128)}", 15)
+    assert worst["line"] == 7
     out = cli("shape", "scan", "-", stdin=REPORT.read_text()).out
     assert "dimension 1 is padded from 3 to 128" in out
     assert max(map(len, out.splitlines())) <= 80

@@ -13,7 +13,7 @@ from xlatools.shapes.equality import differences
 from xlatools.shapes.parse import parse_either
 
 
-@settings(max_examples=150)
+@settings(max_examples=6 * settings().max_examples)
 @given(shapes)
 def test_text_is_xlas(text):
     ours, theirs = parse_shape(text), xla_client.Shape(text)
@@ -22,7 +22,7 @@ def test_text_is_xlas(text):
     assert ours.is_static == theirs.is_static()
 
 
-@settings(max_examples=60)
+@settings(max_examples=2 * settings().max_examples)
 @given(arrays(), st.data())
 def test_equality_is_xlas(text, data):
     printed = repr(xla_client.Shape(text))
@@ -127,7 +127,7 @@ def test_huge_shapes_are_refused(text, rule):
     assert caught.value.rule == rule
 
 
-@settings(max_examples=100)
+@settings(max_examples=4 * settings().max_examples)
 @given(shapes, st.data())
 def test_damaged_text_is_refused_or_read_as_xla_reads_it(text, data):
     at = data.draw(st.integers(0, len(text) - 1))

@@ -18,7 +18,7 @@ from xlatools.shapes.padding import least_padded, paddings
 from xlatools.shapes.reshape import common_factors, explain_reshape
 
 
-@settings(max_examples=60)
+@settings(max_examples=2 * settings().max_examples)
 @given(tiled_arrays().map(parse_shape))
 def test_offsets_both_ways(shape):
     image = memory_image(shape)
@@ -67,7 +67,7 @@ def test_causes_of_padding(text, causes):
     assert paddings(parse_shape(text)) == causes
 
 
-@settings(max_examples=60)
+@settings(max_examples=2 * settings().max_examples)
 @given(tiled_arrays().map(parse_shape))
 def test_causes_account_for_all_padding_and_no_order_beats_the_best(shape):
     assert shape.size * prod(Fraction(p.padded, p.size) for p in paddings(shape)) == len(
@@ -136,7 +136,7 @@ def reshapes(draw):
     return a, b
 
 
-@settings(max_examples=200)
+@settings(max_examples=8 * settings().max_examples)
 @given(reshapes())
 def test_a_reshape_is_free_just_if_memory_stays_the_same(pair):
     free = memory_image(pair[0]) == memory_image(pair[1])

@@ -20,7 +20,7 @@ from xlatools.shapes.proto import (
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=4 * settings().max_examples)
 @given(shapes)
 def test_bytes_are_xlas(text):
     shape, theirs = parse_shape(text), xla_client.Shape(text)
@@ -119,7 +119,7 @@ def test_the_deepest_tuple_survives():
     assert decode_shape(encode_shape(shape)) == shape
 
 
-@settings(max_examples=60)
+@settings(max_examples=2 * settings().max_examples)
 @given(shapes, st.data())
 def test_damaged_bytes_give_a_valid_shape_or_an_input_error(text, data):
     damaged = bytearray(encode_shape(parse_shape(text)))

@@ -47,18 +47,19 @@ def ranking(text):
     return [(str(f.shape), f.allocations, f.total_wasted_bytes, f.operator) for f in findings]
 
 
-@pytest.mark.parametrize(
-    "logged",
-    [
-        str,
-        json.dumps,
-        lambda text: text.replace("\n", "\r\n"),
-        lambda text: text.replace("\n", " "),
-        lambda text: text.replace("\n", "\n2031-05-04 09:05:40.72: E 1578 xla_util.cc:76] "),
-        lambda text: text.replace("\n", "\n\x1b[36m(worker pid=4)\x1b[0m "),
-    ],
-    ids=["plain", "escaped", "crlf", "one line", "prefixed", "coloured"],
-)
+LOGGED = {
+    "plain": str,
+    "escaped": lambda text: json.dumps(text, ensure_ascii=False),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "one line": lambda text: text.replace("\n", " "),
+    "prefixed": lambda text: text.replace("\n", "\n2031-05-04 09:05:40.72: E 1578 util.cc:76] "),
+    "coloured": lambda text: text.replace("\n", "\n\x1b[36m(worker pid=4)\x1b[0m "),
+}
+each_way_of_logging = pytest.mark.parametrize("logged", LOGGED.values(), ids=LOGGED)
+
+
+@each_way_of_logging
 def test_allocations_count_and_mentions_do_not(logged):
     assert ranking(logged(ALLOCATIONS)) == [
         ("f32[1048576,64]", 2, 512 * MIB, None),
@@ -68,11 +69,13 @@ def test_allocations_count_and_mentions_do_not(logged):
     ]
 
 
-def test_a_report_without_layouts_blames_the_array_that_explains_the_size():
+@each_way_of_logging
+def test_a_report_without_layouts_blames_the_array_that_explains_the_size(logged):
     # The program had f32[33554432,3] and f32[4096,1024,10] constrained to row-major order.
-    first, second, *_ = scan((FIXTURES / "reports/tpu-oom.log").read_text()).findings
+    first, second, *others = scan(logged((FIXTURES / "reports/tpu-oom.log").read_text())).findings
+    assert sum(finding.allocations for finding in others) == 13
     assert first.likely.text(layout=True) == "f32[33554432,3]{1,0:T(8,128)}"
-    assert (first.padded_bytes, first.bytes, first.line) == (16 * GIB, 384 * MIB, 7)
+    assert (first.padded_bytes, first.bytes) == (16 * GIB, 384 * MIB)
     assert sorted(map(str, first.shared_with)) == ["bf16[512,1000,1000]", "f32[4096,1024,10]"]
     assert second.likely.text(layout=True) == "f32[4096,1024,10]{2,1,0:T(8,128)}"
     assert second.wasted_bytes == 2 * GIB - 160 * MIB

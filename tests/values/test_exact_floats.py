@@ -100,7 +100,7 @@ def test_text_is_rounded_once(dtype):
         assert [float(read_float(text, dtype).value) for text in texts] == [a, even, b]
 
 
-@settings(max_examples=100)
+@settings(max_examples=4 * settings().max_examples)
 @given(st.floats(width=32, allow_nan=False, allow_infinity=False))
 def test_rounding_and_overflow_are_ml_dtypes(number):
     for dtype in set(FLOATS) - {DType.F8E8M0FNU}:
@@ -109,7 +109,7 @@ def test_rounding_and_overflow_are_ml_dtypes(number):
         assert repr(float(read_float(number.hex(), dtype).value)) == repr(expected)
 
 
-@settings(max_examples=100)
+@settings(max_examples=4 * settings().max_examples)
 @given(st.integers(-(10**25), 10**25), st.integers(0, 10**25), st.integers(-360, 320))
 def test_f64_is_pythons_float(whole, part, exponent):
     text = f"{whole}.{part}e{exponent}"
@@ -123,7 +123,7 @@ def test_splitting_the_largest_f64_gives_infinity_and_zero():
     assert (float(high), low.bits) == (math.inf, 0)
 
 
-@settings(max_examples=100)
+@settings(max_examples=4 * settings().max_examples)
 @given(st.floats() | st.floats(-1e6, 1e6))
 def test_split_is_numpys(number):
     with np.errstate(all="ignore"):

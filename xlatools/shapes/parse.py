@@ -32,6 +32,7 @@ _TOKEN = re.compile(
     r"(?:\s+|/\*.*?\*/|//[^\n]*)*+(->|<=|-?[0-9]+|%?[A-Za-z_](?:[\w.]|-(?!>))*|.|\Z)",
     re.DOTALL | re.ASCII,
 )
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
 _NAME = re.compile(r"(?:\(unknown\)\s*|%?([^:,()\[\]{}\ud800-\udfff]+)):")
 _TYPES = {dtype.value: dtype for dtype in (*ARRAY_TYPES, DType.TOKEN, DType.OPAQUE)}
 _ATTRIBUTES = ("D", "T", "L", "#", "*", "E", "S", "SC", "P", "M")
@@ -63,8 +64,7 @@ def parse_program_shape(text: str) -> ProgramShape:
 
 def parse_either(text: str) -> Shape | ProgramShape:
     """A program shape if the text has an arrow outside its comments, else a shape."""
-    is_program = "->" in text and "->" in _TOKEN.findall(text)
-    return parse_program_shape(text) if is_program else parse_shape(text)
+    return parse_program_shape(text) if "->" in _COMMENT.sub(" ", text) else parse_shape(text)
 
 
 def parse_dtype(text: str) -> DType:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ _UNPADDED = re.compile(rf"Unpadded size: +{_AMOUNT}", re.ASCII)
 _ENTRY_SHAPE = re.compile(r"(?:Shape|Subshape):\s+")
 _OPERATOR = re.compile(r'op_name=\\?"(.{0,999}?)\\?"')
 _ROW = re.compile(
-    rf"%\); *{_AMOUNT}i?B; *\d+; *\d+; *(?P<shapes>[^\n\\]*)",
+    rf"%\); *{_AMOUNT}i?B; *\d+; *\d+; *(?P<shapes>[^\r\n\\%]*)",
     re.ASCII,
 )
 _TUPLE = re.compile(r"\([^()]*\)")
@@ -174,21 +175,23 @@ def _allocation(shapes: list[Shape], size: _Amount, line: int) -> Finding:
         if size.allows(padded_bytes(shape)):
             return finding(shape, data_bytes(shape), padded_bytes(shape))
     for tile, shape in product(_TPU_TILES, shapes):
-        for likely in _tpu_layouts(shape, tile):
-            if size.allows(padded_bytes(likely)):
-                return finding(shape, data_bytes(likely), padded_bytes(likely), likely)
+        if likely := _tpu_layout(shape, tile, size):
+            return finding(shape, data_bytes(likely), padded_bytes(likely), likely)
     return finding(shapes[0], data_bytes(shapes[0]), size.bytes)
 
 
-def _tpu_layouts(shape: Shape, tile: tuple[int, ...]) -> Iterator[Shape]:
-    """The layouts with this tile that a TPU may give an array that was printed without tiles."""
+@lru_cache(maxsize=1 << 12)
+def _tpu_layout(shape: Shape, tile: tuple[int, ...], size: _Amount) -> Shape | None:
+    """An array that was printed without tiles, in a layout with this tile and of this size."""
     if shape.layout.tiles or (len(tile) == 2) != (shape.rank > 1):
-        return
+        return None
     rows, bits = tile[0] if shape.rank > 1 else 8, shape.dtype.bits
     if rows > max(8, 256 // bits):  # only narrow types have tall tiles
-        return
+        return None
     layout = replace(shape.layout, tiles=(tile,), element_bits=bits if bits < 8 else 0)
     for likely in reorderings(replace(shape, layout=layout)) or ():
         # A short tile is for a short dimension.
-        if rows >= 8 or likely.dims[likely.layout.minor_to_major[1]] <= rows:
-            yield likely
+        usual = rows >= 8 or likely.dims[likely.layout.minor_to_major[1]] <= rows
+        if usual and size.allows(padded_bytes(likely)):
+            return likely
+    return None
