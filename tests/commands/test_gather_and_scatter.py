@@ -57,6 +57,7 @@ def test_gather_with_every_number_given(say, device):
         ("scatter [1,2,3] [2,0] [7,8]", [8, 2, 7]),
         ("scatter [1,2,3] [[2],[0]] [[7],[8]]", [8, 2, 7]),
         ("scatter [1,2,3] [1] [7]", [1, 7, 3]),
+        ("scatter [[1,2],[3,4]] [1] [7,8]", [[1, 2], [7, 8]]),
         ("scatter 's32[5]=0' [0,3] [[1,2],[3,4]]", [1, 2, 0, 3, 4]),
         ("scatter [1,2,3] [2,2] 0.5 --combine add", [1, 2, 4]),
         ("scatter [true,false] [1,0] [true,false] --combine add", [True, True]),

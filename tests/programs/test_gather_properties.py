@@ -201,6 +201,8 @@ def test_patterns_that_no_gather_expresses(pattern, column, cause):
         ("s32[7]", {}, "f32[7,4,5]"),
         ("s32[7,1]", {}, "f32[7,4,5]"),
         ("s32[7,1]", {"index_vector_dim": 2}, "f32[7,1,4,5]"),
+        ("s32[1]", {}, "f32[1,4,5]"),
+        ("s32[7,1]", {"offset_dims": (2, 3)}, "f32[7,1,4,5]"),
         ("s32[1]", {"offset_dims": (1, 2)}, "f32[1,4,5]"),
         ("s32[7]", {"slice_sizes": (3, 1, 5)}, "f32[7,3,5]"),
         ("s32[7]", {"slice_sizes": (2, 4, 5)}, "f32[7,2,4,5]"),

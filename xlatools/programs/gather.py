@@ -92,11 +92,12 @@ class ScatterNumbers:
         known = self.as_gather()
         filled = known.completed(operand, indices)
         if updates is not None and _rank(filled, indices) != updates.rank:
-            # The rank of the updates may call for indices of one number each, or a wider window.
+            # The rank of the updates may call for another index_vector_dim, or a wider window.
             first = _batch_rank(indices, filled.index_vector_dim)
             others = []
             if self.index_vector_dim is None and len(filled.start_index_map or ()) == 1:
-                others.append(replace(known, index_vector_dim=indices.rank))
+                ends = [indices.rank, *[indices.rank - 1] * (indices.dims[-1:] == (1,))]
+                others += [replace(known, index_vector_dim=end) for end in ends]
             if self.update_window_dims is None and self.inserted_window_dims is None:
                 others.append(replace(known, offset_dims=tuple(range(first, updates.rank))))
             for other in (other.completed(operand, indices) for other in others):
@@ -131,11 +132,14 @@ def _mapped(candidates: Sequence[Axes], free: Axes, indices: Shape, vector: int 
 
 
 def _vector_dim(indices: Shape, length: int, batch_rank: int, paired: Axes | None) -> int:
-    """The last dimension that has the right length and leaves at least `batch_rank` others."""
+    """The last dimension that has the right length and leaves at least `batch_rank` others.
+
+    A list of one index is read like any longer list.
+    """
     fitting = [a for a in _without(range(indices.rank), paired) if indices.dims[a] == length]
     last = indices.rank - 1
     if length == 1:
-        return last if last in fitting and batch_rank <= last else indices.rank
+        return last if last in fitting and max(batch_rank, 1) <= last else indices.rank
     return fitting[-1] if fitting else max(last, 0)
 
 
