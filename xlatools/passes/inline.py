@@ -142,13 +142,16 @@ def with_trips_limited(module: Module, name: str, trips: int) -> Module:
 
 
 def with_first_trips(module: Module) -> tuple[Module, dict[str, list[str]]]:
-    """With a copy of each loop's first trip beside it, and the names in the copy for each loop."""
+    """With a copy of each loop's first trip beside it, and the names in the copy for each loop.
+
+    Loops with loops in them get none: a trip that the condition forbids might never end.
+    """
     entry = module.entry
     b = Builder(entry.name, Scope(module))
     loops = {}
     for old in entry:
         b.add(old)
-        if old.opcode == "while":
+        if old.opcode == "while" and not _has_loop(module, old.attributes["body"]):
             trip = b.op("call", b.instructions[old.operands[0]], to_apply=old.attributes["body"])
             loops[trip.name] = old.name
     if not loops:
@@ -162,6 +165,10 @@ def with_first_trips(module: Module) -> tuple[Module, dict[str, list[str]]]:
         elif name not in entry.instructions:
             pending.append(name)
     return opened, copies
+
+
+def _has_loop(module: Module, computation: str) -> bool:
+    return any(x.opcode == "while" for c in module.callees_first([computation]) for x in c)
 
 
 def stepped_through(module: Module) -> list[Computation]:

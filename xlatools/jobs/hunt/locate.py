@@ -185,7 +185,7 @@ class Locator:
         if not self.fails(limited(_MOST_TRIPS)):
             return case, None
         high = 1
-        while not self.fails(limited(high)):
+        while high < _MOST_TRIPS and not self.fails(limited(high)):
             high *= 2
         trip = first_true(high // 2, high, lambda trips: self.fails(limited(trips))) - 1
         start = whole.module.entry.instructions[name].operands[0]

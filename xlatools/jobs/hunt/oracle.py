@@ -151,11 +151,13 @@ class Oracle:
         """Loading jax takes a second, so after a first crash one more worker is always loading."""
         if not isinstance(device, XlaEngine) or not isinstance(self.device, XlaEngine):
             return
+        if isinstance(self.against, XlaEngine):
+            return  # it shares the worker, and two must not hold one accelerator
         dead = self.device.worker
-        if self._spare is not None and not isinstance(self.against, XlaEngine):
+        if self._spare is not None:
             self.device.worker = device.worker = self._spare
             self._spare = dead
-        elif self._spare is None:
+        else:
             self._spare = Worker(dead.settings)
             dead.start()
         self._spare.start()
