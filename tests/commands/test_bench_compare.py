@@ -49,6 +49,19 @@ def test_a_slowdown_within_the_noise_warns(compare):
     assert (done.status, warned(done)) == (0, ["bench.inconclusive"])
 
 
+@pytest.mark.parametrize(
+    ("ratio", "contention", "verdict"),
+    [(1.6, 1.7, "inconclusive"), (3.2, 1.7, "regression"), (1.6, None, "regression")],
+)
+def test_a_busier_machine_is_no_regression(cli, write, ratio, contention, verdict):
+    files = []
+    for name, median, busy in (("old", 1, 1), ("new", ratio, contention)):
+        document = models.benchmark({"a": models.steady(median)}).to_json()
+        document["results"][0]["contention"] = busy
+        files.append(write(name, json.dumps(document)))
+    assert cli("bench", "compare", *files, "--json").json["results"][0]["verdict"] == verdict
+
+
 def test_one_launch_is_trusted_less(compare):
     old = {"a": models.steady(1, launches=1)}
     done = compare(old, {"a": models.steady(1.2, launches=1)})
@@ -116,6 +129,7 @@ def edited(**changes):
         lambda: '{"results": []}',
         lambda: '{"format": "xlatools-bench", "version": 1, "results": [3]}',
         lambda: edited(name=None),
+        lambda: edited(contention="high"),
         lambda: edited(samples_s=[], runs_per_launch=[]),
         lambda: edited(samples_s=[0], runs_per_launch=[1]),
         lambda: edited(samples_s=[float("nan")], runs_per_launch=[1]),

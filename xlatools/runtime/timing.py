@@ -7,6 +7,8 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -67,11 +69,22 @@ def unload() -> None:
     _loaded.clear()
 
 
-def time(case: int, runs: int) -> tuple[list[float], float]:
-    """The seconds of each run, and of the whole."""
-    start = perf_counter()
+def time(case: int, runs: int) -> tuple[list[float], float, float, float]:
+    """The seconds of each run, of the whole, and that threads spent on a core and queued for one."""
+    before, start = _scheduled(), perf_counter()
     *samples, elapsed = _slowest([*_loaded[case].time(runs), perf_counter() - start])
-    return samples, elapsed
+    running, queued = (max(now - then, 0) for now, then in zip(_scheduled(), before, strict=True))
+    return samples, elapsed, running, queued
+
+
+def _scheduled() -> tuple[float, float]:
+    """What Linux has counted for this process's threads. Elsewhere, nothing."""
+    running = queued = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):
+            counts = path.read_bytes().split()
+            running, queued = running + int(counts[0]), queued + int(counts[1])
+    return running / 1e9, queued / 1e9
 
 
 def _slowest(seconds: list[float]) -> list[float]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from xlatools.diagnostics import Diagnostic, InputError
 from xlatools.jobs.bench.environment import differences
-from xlatools.jobs.bench.estimates import LAUNCH_DRIFT, Ratio, separate_ratio
+from xlatools.jobs.bench.estimates import LAUNCH_DRIFT, Interval, Ratio, separate_ratio
 from xlatools.jobs.bench.record import Benchmark, Result, ratio_json
 from xlatools.text import listed
 
@@ -126,6 +126,10 @@ def compare(old: Benchmark, new: Benchmark, bound: float) -> Comparison:
     pairs = []
     for a, b in matched:
         ratio = separate_ratio(b.samples, a.samples, FALSE_ALARMS / len(matched))
+        if ratio.interval and a.contention and b.contention:
+            # As much of a change as waiting for a core could explain is noise.
+            busier, (low, high) = b.contention / a.contention, ratio.interval
+            ratio = Ratio(ratio.value, Interval(low / max(busier, 1), high / min(busier, 1)))
         pairs.append(Pair(a, b, ratio, _verdict(ratio, bound)))
     paired = {result.name for pair in matched for result in pair}
     removed, added = ([r.name for r in b.results if r.name not in paired] for b in (old, new))

@@ -52,6 +52,13 @@ class Job:
     check: Check | None = None
     setups: list[Sequence[float]] = field(default_factory=list)
     """The seconds to compile, to transfer and to run once, in each launch."""
+    running_s: float = 0
+    queued_s: float = 0
+
+    @property
+    def contention(self) -> float | None:
+        """None if the system counted too little to tell."""
+        return 1 + self.queued_s / self.running_s if self.running_s > 0.02 else None
 
 
 def bench_cases(
@@ -181,7 +188,10 @@ class _XlaTimer:
         self.overheads.append(median(self.time(_IDLE, 100).samples))
 
     def time(self, case: int, runs: int) -> Batch:
-        return Batch(*self.call("time", case, runs, runs=runs))
+        samples, elapsed, running, queued = self.call("time", case, runs, runs=runs)
+        self.jobs[case].running_s += running
+        self.jobs[case].queued_s += queued
+        return Batch(samples, elapsed)
 
     def result(self, case: int, samples: Samples, profile: bool) -> Result:
         job = self.jobs[case]
@@ -199,6 +209,7 @@ class _XlaTimer:
             transfer_s=transfer_s,
             first_run_s=first_run_s,
             overhead_s=median(self.overheads),
+            contention=job.contention,
             peak_bytes=self.call("peak_bytes", case),
             portable=lowered is not None and _was_rewritten(job.module, lowered),
             profile=spots,

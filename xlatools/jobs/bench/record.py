@@ -44,6 +44,8 @@ class Result:
     first_run_s: float | None = None
     overhead_s: float | None = None
     """The time of a module that does next to nothing."""
+    contention: float | None = None
+    """The time that threads wanted a core, over the time that they had one."""
     flops: int | None = None
     bytes_accessed: int | None = None
     cost_is_lower_bound: bool = False
@@ -81,6 +83,7 @@ class Result:
             "transfer_s": self.transfer_s,
             "first_run_s": self.first_run_s,
             "overhead_s": self.overhead_s,
+            "contention": self.contention,
             "flops": self.flops,
             "flops_per_s": self.per_second(self.flops),
             "bytes_accessed": self.bytes_accessed,
@@ -114,6 +117,12 @@ class Result:
                 "bench.outliers",
                 "over 5% of the runs are outliers",
                 "other programs may be competing for the machine",
+            )
+        if self.contention and self.contention > 1.5:
+            yield (
+                "bench.busy",
+                "threads spent over a third of their time waiting for a core",
+                "other programs are running, or there are more devices than cores",
             )
         if self.overhead_s and samples.median < 2 * self.overhead_s and self.bus_factor is None:
             yield (

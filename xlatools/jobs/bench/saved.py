@@ -48,18 +48,22 @@ def _field(entry: object, key: str, kind: type) -> Any:
     return entry[key]
 
 
-def _result(entry: object) -> Result:
+def _result(entry: Any) -> Result:
     name = _field(entry, "name", str)
     samples, counts = _field(entry, "samples_s", list), _field(entry, "runs_per_launch", list)
     if not samples or not all(type(x) in (int, float) and 1e-15 < x < 1e15 for x in samples):
         raise ValueError(f'"samples_s" of {name} must hold seconds above 0')
     if not all(type(count) is int and count > 0 for count in counts) or sum(counts) != len(samples):
         raise ValueError(f'"runs_per_launch" of {name} must add up to its {len(samples)} samples')
+    contention = entry.get("contention")
+    if contention is not None and not (type(contention) in (int, float) and 1 <= contention < 1e15):
+        raise ValueError(f'"contention" of {name} must be 1 or more')
     launches = [samples[start:end] for start, end in pairwise(accumulate(counts, initial=0))]
     return Result(
         name,
         _field(entry, "description", str),
         Samples(launches),
         xla=[str(option) for option in _field(entry, "xla", list)],
+        contention=contention,
         portable=_field(entry, "portable", bool),
     )
