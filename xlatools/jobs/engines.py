@@ -9,7 +9,8 @@ from typing import Protocol
 
 from xlatools.ir import Module
 from xlatools.passes.library import expand_library_calls
-from xlatools.passes.spread import for_each, spread_of
+from xlatools.passes.shardy import without_named_shardings
+from xlatools.passes.spread import Spread, for_each, spread_of
 from xlatools.reference import Interpreter
 from xlatools.runtime.devices import REFERENCE, Placement
 from xlatools.runtime.early import chosen_device
@@ -43,12 +44,19 @@ class ReferenceEngine:
     ) -> list[list[Array]]:
         spread = spread_of(module)
         each = for_each(spread, arguments)
-        make = partial(Interpreter, expand_library_calls(module), timeout=timeout)
+        make = partial(
+            Interpreter, expand_library_calls(for_lockstep(module, spread)), timeout=timeout
+        )
         if spread.is_plain:
             return [make().run(each[0])]
         from xlatools.jobs.lockstep import run_in_lockstep
 
         return run_in_lockstep(make, spread, each)
+
+
+def for_lockstep(module: Module, spread: Spread) -> Module:
+    """The module with the edges of its manual regions in a form that the reference reads."""
+    return without_named_shardings(module) if spread.partitioner == "shardy" else module
 
 
 def open_engines(

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from xlatools.analysis.randomness import unrepeatable_outputs
 from xlatools.diagnostics import InputError
 from xlatools.ir import Module
 from xlatools.jobs.arguments import Given, arrays_for_each, bind_each
-from xlatools.jobs.engines import Engine, open_engines
+from xlatools.jobs.engines import Engine, for_lockstep, open_engines
 from xlatools.jobs.options import RunOptions
 from xlatools.jobs.prepare import prepare
-from xlatools.ops.collectives import Grid
+from xlatools.ops.collectives import Each, Grid
 from xlatools.ops.grid import HEADER_KEYS, collectives
 from xlatools.passes.spread import Spread, require_simulable, spread_of, with_counts
+from xlatools.reference import Interpreter
 from xlatools.runtime.devices import REFERENCE
 from xlatools.runtime.engine import parse_options
 from xlatools.text import counted, listed
@@ -121,7 +123,7 @@ class Runner:
         replicas = engine.run(module, arguments.each, options.timeout)
         if options.output:
             write_arrays(options.output, _stacked(replicas))
-        sources: list[tuple[str, Sequence[Sequence[Array]]]] = []
+        sources: list[tuple[str, Each]] = []
         for other in others:
             outputs = other.run(module, arguments.each, options.timeout)
             sources.append((other.name, outputs))
@@ -130,13 +132,9 @@ class Runner:
         if recorded is not None:
             sources.append(("recorded", [recorded]))
         checks = tuple(
-            Check(
-                name,
-                self._compare(module, spread, arguments.each[i], replicas[i], outputs),
-                i if len(replicas) > 1 else None,
-            )
+            Check(name, comparison, i if len(replicas) > 1 else None)
             for name, each in sources
-            for i, outputs in enumerate(each)
+            for i, comparison in enumerate(self._compare(module, arguments.each, replicas, each))
         )
         notes += self._remarks(declared, spread)
         return Run(engine.name, replicas, checks, tuple(notes), options.output, spread=spread)
@@ -181,38 +179,43 @@ class Runner:
         return [[column[n] for column in columns] for n in range(copies)]
 
     def _compare(
-        self,
-        module: Module,
-        spread: Spread,
-        arguments: Sequence[Array],
-        got: Sequence[Array],
-        expected: Sequence[Array],
-    ) -> Comparison:
+        self, module: Module, arguments: Each, got: Each, expected: Each
+    ) -> list[Comparison]:
+        """One for each device that `expected` has outputs for."""
         options = self.options
         skip = unrepeatable_outputs(module)
-        comparison = compare(
-            list(got), list(expected), atol=options.atol, rtol=options.rtol, skip=skip
-        )
-        if comparison.ok or options.atol is not None or options.rtol is not None:
-            return comparison
+        comparisons = [
+            compare(list(mine), list(theirs), atol=options.atol, rtol=options.rtol, skip=skip)
+            for mine, theirs in zip(got, expected, strict=False)
+        ]
+        strict = options.atol is not None or options.rtol is not None
+        if strict or all(c.ok for c in comparisons) or len(got[0]) != len(expected[0]):
+            return comparisons
+        from xlatools.jobs.lockstep import run_in_lockstep
         from xlatools.jobs.rounding import excuse_rounding
 
-        return excuse_rounding(
-            comparison,
-            got,
-            expected,
-            module,
-            arguments,
+        spread, width = spread_of(module), len(got[0])
+
+        def evaluate(make: Callable[[], Interpreter]) -> list[Array]:
+            return list(chain(*run_in_lockstep(make, spread, arguments)))
+
+        # To show its values on the way, an engine must be free to run a changed module alone.
+        is_free = spread.is_plain and not options.as_is and not options.cluster
+        excused = excuse_rounding(
+            Comparison(tuple(chain(*(comparison.outputs for comparison in comparisons)))),
+            list(chain(*got)),
+            list(chain(*expected)),
+            for_lockstep(module, spread),
+            arguments[0],
             platforms=[engine.platform for engine in self.engines],
             timeout=options.timeout,
-            # Showing the values on the way takes a changed module, on one device.
-            engine=None
-            if spread.devices > 1 or options.as_is or options.cluster
-            else self.engines[0],
-        )
+            engine=self.engines[0] if is_free else None,
+            evaluate=None if spread.is_plain else evaluate,
+        ).outputs
+        return [Comparison(excused[i : i + width]) for i in range(0, len(excused), width)]
 
 
-def _stacked(replicas: Sequence[Sequence[Array]]) -> Sequence[Array]:
+def _stacked(replicas: Each) -> Sequence[Array]:
     """Each output once. With several devices it has one more dimension, in front, for them."""
     if len(replicas) == 1:
         return replicas[0]

@@ -36,11 +36,13 @@ def collectives(module: Module) -> Iterator[Collective]:
             if instruction.opcode in _OPCODES:
                 try:
                     op = make_op(instruction, context)
-                    op.result_shape(computation.operand_shapes(instruction))
+                    shape = op.result_shape(computation.operand_shapes(instruction))
                 except (InputError, KeyError):
                     continue
                 op = op.inner if isinstance(op, Start) else op
-                if isinstance(op, Collective):
+                if isinstance(op, Collective) and shape.compatible(
+                    instruction.shape, ignore_precision=True
+                ):
                     yield op
 
 

@@ -87,6 +87,8 @@ def _is_shardy(instruction: Instruction) -> bool:
 
 
 def _uses_shardy(module: Module) -> bool:
+    if any(instruction.target.startswith("SPMD") for instruction in module.instructions()):
+        return False  # Shardy has been at work already, if it was to be
     return "xla.sdy." in module.attributes.get("frontend_attributes", "") or any(
         map(_is_shardy, module.instructions())
     )

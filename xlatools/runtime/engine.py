@@ -12,9 +12,8 @@ from typing import Any
 from xlatools.diagnostics import EngineError, InputError
 from xlatools.ir import Module
 from xlatools.ir.printer import print_module
-from xlatools.passes.asynchronous import without_async
-from xlatools.passes.collectives import with_plain_collectives
 from xlatools.passes.portable import Target, portable
+from xlatools.passes.shardy import NAMED_SINCE, for_shardy, without_named_shardings
 from xlatools.passes.signature import plain_arguments, trimmed_outputs, with_plain_signature
 from xlatools.passes.spread import Spread, for_each, require_simulable, spread_of
 from xlatools.passes.verbatim import logical_outputs, stored_arguments, verbatim
@@ -169,12 +168,18 @@ class XlaEngine:
             keep_metadata=keep_metadata,
             keep_sharding=spread.is_global,
         )
-        module = with_plain_collectives(without_async(module), self.platform)
+        if spread.partitioner == "shardy":
+            is_old = target.jaxlib < NAMED_SINCE
+            module = for_shardy(without_named_shardings(module) if is_old else module)
         return with_plain_signature(portable(module, target))
 
     def program(self, module: Module, *, keep_metadata: bool = False) -> Program:
         """What `Executable` takes. If the worker has too few CPU devices, this replaces it."""
         spread = spread_of(module)
+        if spread.is_global and min(spread.grid) > 1:
+            message = f"jaxlib cannot partition a module that has {spread.grid}"
+            hint = "use --replicas 1, the partitioned module, or --device reference"
+            raise EngineError("device.count", message, hint, module.span)
         devices = self._assigned(spread)
         options, stand_in = dict(self.options), None
         if self.placement.as_is:
