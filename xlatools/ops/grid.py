@@ -69,6 +69,7 @@ def grid_of(module: Module) -> Grid:
     for op in collectives(module):
         most[op.ids] = max(most[op.ids], op.implied_count)
     partitions = most[Ids.PARTITION]
+    # With several partitions, the size of a group that takes them all does not count replicas.
     replicas = max(most[Ids.REPLICA], most[Ids.REPLICA_WITH_PARTITIONS] if partitions == 1 else 1)
     replicas = max(
         [replicas, *(op.named_count for op in collectives(module) if op.ids.of_replicas)]

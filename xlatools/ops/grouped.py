@@ -78,7 +78,7 @@ class RaggedDot(Dot):
             return super().evaluate(x, y)
         dtype, every = self.shape.dtype, slice(None)
         wide = np.complex128 if dtype.is_complex else np.float64 if dtype.is_float else np.uint64
-        result = np.zeros(self.shape.dims, wide)
+        result: Array = np.zeros(self.shape.dims, wide)
         left, right = (
             self.lhs_batch_dims + self.lhs_contracting_dims,
             self.rhs_batch_dims + self.rhs_contracting_dims,
@@ -91,7 +91,9 @@ class RaggedDot(Dot):
                 y[tuple(theirs.get(axis, every) for axis in range(y.ndim))],
             )
             place = [cuts.get(axis, every) for axis in (*self.lhs_batch_dims, *self.left_free)]
-            target = result[(*[group] * (self.role == "contracting"), *place, ...)]
+            if self.role == "contracting":
+                place.insert(0, slice(group, group + 1))
+            target = result[tuple(place)]
             target += block.astype(wide).reshape(target.shape)
         return result
 

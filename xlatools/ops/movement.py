@@ -211,8 +211,9 @@ class DynamicUpdateSlice(_DynamicWindow):
 
     def evaluate(self, x: Array, update: Array, *starts: Array) -> Array:
         result = cast(x, self.shape.dtype).copy()
-        target = result[(*self.window(starts, self.operand_shapes[1].dims), ...)]
-        shared = (*map(slice, map(min, target.shape, update.shape)), ...)
+        window = self.window(starts, self.operand_shapes[1].dims)
+        target: Array = result[window] if window else result
+        shared = tuple(slice(min(sizes)) for sizes in zip(target.shape, update.shape, strict=True))
         target[shared] = cast(update, self.shape.dtype)[shared]
         return result
 

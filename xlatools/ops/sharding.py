@@ -50,7 +50,7 @@ class Tiling:
         dims = self.shard_dims(array.shape)
         if device not in self.places:
             return np.zeros(dims, array.dtype)
-        part: Array = array[(*_cuts(self.places[device][1], dims), ...)]
+        part = np.asarray(array[_cuts(self.places[device][1], dims)])
         if part.shape == dims:
             return part
         padded = np.zeros(dims, array.dtype)
