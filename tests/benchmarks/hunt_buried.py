@@ -64,7 +64,11 @@ def planted(b, fault, always, barrier):
             x = replace(x, operands=(chosen.name,))
         b.add(x)
     result = b.instructions[fault.entry.root.name]
-    result = b.op("opt-barrier", result) if barrier else result
+    if barrier:  # XLA drops an opt-barrier before it fuses, but it fuses nothing into a sort
+        less, scalar = b.nested("less"), Shape(result.shape.dtype)
+        order = less.finish(less.compare(less.parameter(scalar), "LT", less.parameter(scalar)))
+        longest = result.shape.dims.index(max(result.shape.dims))
+        result = b.op("sort", result, dimensions=[longest], to_apply=order)
     return b.reshape(b.convert(result, DType.F32), [result.shape.size])
 
 
@@ -86,6 +90,7 @@ def buried(fault, seed, barrier, loop):
     beside = stretch(b, other, weights, generator)
     total = b.broadcast(b.reduce(b.op("sine", flat), [0]), (SIDE, SIDE))
     after = stretch(b, b.op("add", b.op("add", before, beside), total), weights, generator)
+    after = b.op("add", after, total)  # the stretch may have damped the difference away
     computations = b.module(b.tuple([beside, after])).computations
     module = replace(fault, computations=computations, entry_name="buried", attributes={})
     return replace(module, computations={c.name: c for c in module.callees_first(["buried"])})

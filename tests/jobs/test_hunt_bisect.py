@@ -21,6 +21,7 @@ from xlatools.diagnostics import EngineError
 from xlatools.jobs.hunt.bisect import bisect
 
 COSINE = "output = f32[4,6] cosine(input)"
+SHORT_LOOP = chain(IN_LOOP, 2, LOOP.replace("(20)", "(7)"))
 OFF_BY_ONE = on("cosine", lambda right, x: np.roll(right, 1))
 
 
@@ -29,14 +30,14 @@ def hunt(text, engine):
 
 
 def test_names_the_instruction_in_logarithmic_time():
-    found = hunt(chain(COSINE, 170), Faulty(OFF_BY_ONE)).to_json()
+    found = hunt(chain(COSINE, 84), Faulty(OFF_BY_ONE)).to_json()
     assert (found["verdict"], found["instruction"], found["confirmed"]) == (
         "mismatch",
         "output",
         True,
     )
     assert found["region"] == ["output"]
-    assert found["compiles"] <= math.log2(512) + 5
+    assert found["compiles"] <= math.log2(256) + 5
     assert found["passes_tried"] is None
 
 
@@ -63,8 +64,8 @@ def test_a_fault_that_exposing_hides_is_a_region():
 
 
 def test_finds_the_iteration_and_the_source_line():
-    late = on("cosine", lambda right, x: right + (x >= 13))
-    found = hunt(chain(IN_LOOP, callees=LOOP), Faulty(late)).to_json()
+    late = on("cosine", lambda right, x: right + (x >= 5))
+    found = hunt(SHORT_LOOP, Faulty(late)).to_json()
     assert found["confirmed"]
     place = found["place"]
     assert (place["instruction"], place["computation"], place["source"]) == (
@@ -72,12 +73,12 @@ def test_finds_the_iteration_and_the_source_line():
         "trip",
         "model.py:12",
     )
-    assert [(x["instruction"], x["iteration"]) for x in found["inside"]] == [("loop", 13)]
+    assert [(x["instruction"], x["iteration"]) for x in found["inside"]] == [("loop", 5)]
 
 
 def test_a_wrong_condition_blames_the_loop():
     early = on("compare", lambda right, i, n: i < n - 1)
-    assert hunt(chain(IN_LOOP, callees=LOOP), Faulty(early)).place.instruction.name == "loop"
+    assert hunt(SHORT_LOOP, Faulty(early)).place.instruction.name == "loop"
 
 
 def test_goes_into_branches_and_fusions():

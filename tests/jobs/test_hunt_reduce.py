@@ -64,16 +64,18 @@ def test_keeps_all_that_the_fault_needs(small):
     assert opcodes(reduction) == ["abs", "constant", "cosine"]
 
 
-@pytest.mark.parametrize(("middle", "callees"), [(IN_LOOP, LOOP), (IN_BRANCH, BRANCHES)])
+@pytest.mark.parametrize(
+    ("middle", "callees"), [(IN_LOOP, LOOP.replace("(20)", "(2)")), (IN_BRANCH, BRANCHES)]
+)
 def test_control_flow_and_metadata_go(middle, callees, small):
     assert opcodes(shrunk(chain(middle, 2, callees), WRONG_COSINE, small)) == ["constant", "cosine"]
     assert "model.py" not in small.read_text()
 
 
 def test_keeps_the_value_that_the_fault_needs(small):
-    late = on("cosine", lambda right, x: right + (x == 13))
-    shrunk(chain(IN_LOOP, 2, LOOP), late, small)
-    assert "constant({{13}})" in small.read_text().replace(" ", "").replace("13.0", "13")
+    late = on("cosine", lambda right, x: right + (x == 5))
+    shrunk(chain(IN_LOOP, 2, LOOP.replace("(20)", "(7)")), late, small)
+    assert "constant({{5}})" in small.read_text().replace(" ", "").replace("5.0", "5")
 
 
 def test_a_loop_that_must_stay_is_emptied(small):
@@ -169,5 +171,5 @@ def test_no_case_is_run_twice(small):
             return super().run(module, arguments, timeout)
 
     test = DeviceTest(oracle_for(Recording(WRONG_COSINE)))
-    reduction = reduce(case_of(chain(IN_LOOP, 2, LOOP)), test, str(small))
+    reduction = reduce(case_of(chain(IN_BRANCH, 2, BRANCHES)), test, str(small))
     assert len(seen) == len(set(seen)) == reduction.trials

@@ -45,9 +45,9 @@ z = f32[500] parameter(2)
 xy = f32[500] multiply(x, y)
 ROOT rest = f32[500] subtract(xy, z)"""
 CHAOS = (
-    "x0 = f32[64] parameter(0)\nk = f32[] constant(3)\nks = f32[64] broadcast(k), dimensions={}\n"
+    "x0 = f32[64] parameter(0)\nk = f32[] constant(40)\nks = f32[64] broadcast(k), dimensions={}\n"
     + "\n".join(
-        f"m{i} = f32[64] multiply(x{i}, ks)\nx{i + 1} = f32[64] sine(m{i})" for i in range(40)
+        f"m{i} = f32[64] multiply(x{i}, ks)\nx{i + 1} = f32[64] sine(m{i})" for i in range(8)
     )
 )
 
@@ -186,12 +186,12 @@ class TestNotExcused:
         text = """HloModule m
         more { s = (s32[], f32[8]) parameter(0)
           i = s32[] get-tuple-element(s), index=0
-          n = s32[] constant(50)
+          n = s32[] constant(9)
           ROOT less = pred[] compare(i, n), direction=LT }
         trip { s = (s32[], f32[8]) parameter(0)
           i = s32[] get-tuple-element(s), index=0
           x = f32[8] get-tuple-element(s), index=1
-          k = f32[8] constant({3, 3, 3, 3, 3, 3, 3, 3})
+          k = f32[8] constant({40, 40, 40, 40, 40, 40, 40, 40})
           kx = f32[8] multiply(x, k)
           y = f32[8] sine(kx)
           one = s32[] constant(1)
