@@ -79,10 +79,11 @@ def printable(text: str) -> str:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A table without lines. A header that starts with ">" makes its column right-aligned."""
-    from rich.table import Table
     from rich.text import Text
 
-    made = Table(box=None, pad_edge=False, show_header=any(h.lstrip(">") for h in headers))
+    from .tables import TrimmedTable
+
+    made = TrimmedTable(box=None, pad_edge=False, show_header=any(h.lstrip(">") for h in headers))
     for header in headers:
         made.add_column(
             Text(header.lstrip(">")),
