@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import FIXTURES
+from support import FIXTURES, spawn
 
 from xlatools.formats.load import loads
 from xlatools.jobs.compile import target_shapes
@@ -109,3 +109,10 @@ def test_the_recorded_sizes_are_its_own(cli, target):
 def test_shape_with_a_target(cli, target):
     [shape] = cli("shape", "f32[100,3]", "--target", target, "--json").json["shapes"]
     assert (shape["text_with_layout"], shape["padded_bytes"]) == ("f32[100,3]{0,1:T(4,128)}", 2048)
+
+
+@TPU
+def test_a_second_process_is_told_to_wait(cli, target):
+    words = "shape", "f32[8]", "--target", target, "--json"
+    assert cli(*words).status == 0
+    assert spawn(*words).rules == ["target.busy"]

@@ -263,7 +263,7 @@ class _Writer:
             instruction = caller.item.instruction
             runs = next((n.item.runs for n in self.members.get(callee, ())), 1)
             label = [shortened(callee, _WIDTH), f"in {shortened(instruction.name, _WIDTH)}"]
-            label[1] += f", runs {runs:,} times" * (runs != 1)
+            label[1] += {0: ", not counted", 1: ""}.get(runs, f", counted {runs:,} times")
             fill = "#eef2f7" if instruction.opcode in CONTROL_FLOW else "#f4f4f4"
             yield f"{indent}subgraph cluster_{caller.number}_{i} {{"
             yield f"{indent}  graph [label={_quoted(label)}, fontsize=10, labeljust=l,"

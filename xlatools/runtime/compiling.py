@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import re
+import sys
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -47,6 +48,11 @@ def _tpus(target: Absent) -> list[Any]:
     try:
         return list(topologies.get_topology_desc(name, "tpu", **settings).devices)
     except RuntimeError as error:
+        if "lockfile" in str(error) or "already in use" in str(error):
+            message = "libtpu cannot take its lock, which one process on a machine holds at a time"
+            hint = "wait for the other process that uses libtpu; -v shows what libtpu said"
+            print(error, file=sys.stderr)
+            raise EngineError("target.busy", message, hint) from None
         if "INVALID_ARGUMENT" not in str(error):
             raise
         why = shortened(str(error).partition("INVALID_ARGUMENT: ")[2].splitlines()[0], 200)
