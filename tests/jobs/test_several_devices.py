@@ -68,7 +68,7 @@ def test_saved_outputs_are_stacked_and_can_be_expected(cli, tmp_path):
         ("{}, channel_id=1", ["--partitions", "3"], 6, ""),
         ("{{0,1,2}}", [], 6, "implies 3 replicas"),
         ("{{0,1,2,3}}, channel_id=1, use_global_device_ids=true", [], 8, "implies 4 partitions"),
-        ("{{0,1,2,3}}, channel_id=1, use_global_device_ids=true", ["--replicas", "4"], 8, ""),
+        ("{{0,1,2,3}}, channel_id=1, use_global_device_ids=true", ["--replicas", "2"], 8, ""),
         ("{}", [], 2, "one replica ran alone"),
     ],
 )

@@ -4,6 +4,7 @@ import json
 import resource
 import signal
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -22,11 +23,19 @@ LOOP = ENDLESS.format(replicas=1)
 ONE = [[np.float32(1)]]
 
 
+@contextmanager
+def closing_worker():
+    worker = Worker()
+    try:
+        yield worker
+    finally:
+        worker.stop()
+
+
 @pytest.fixture(scope="module")
 def engine():
-    worker = Worker()
-    yield XlaEngine("cpu", worker=worker)
-    worker.stop()
+    with closing_worker() as worker:
+        yield XlaEngine("cpu", worker=worker)
 
 
 def test_running_out_of_memory_is_named_and_the_worker_goes_on(engine):
@@ -91,6 +100,14 @@ def test_ending_the_command_ends_its_worker_and_keeps_the_old_file(write, tmp_pa
     wait_for(lambda: not is_alive(worker))
     assert old.read_text() == "the result of an earlier run"
     assert {path.name for path in tmp_path.iterdir()} == {"out.npy", "dump", "endless.hlo"}
+
+
+def test_a_default_device_that_fails_to_start_is_not_replaced_by_the_cpu(monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "nosuch")
+    with closing_worker() as worker:
+        with pytest.raises(EngineError, match=r"could not start its default device.*nosuch"):
+            XlaEngine(worker=worker).run(loads(LOOP), [[np.float32(-1)]])
+        assert XlaEngine("cpu", worker=worker).run(loads(LOOP), [[np.float32(-1)]]) == [[-1]]
 
 
 def test_a_worker_with_more_devices_serves_a_request_for_fewer(cli):

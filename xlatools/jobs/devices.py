@@ -101,7 +101,7 @@ def try_devices(
     for name in names:
         (first,) = engine.on([name]).devices()
         chosen += [first] if ":" in name else [d for d in present if d.platform == first.platform]
-    trials = []
+    trials: list[Trial] = []
     for platform in dict.fromkeys(device.platform for device in chosen):
         group = [device for device in chosen if device.platform == platform]
         together = engine.on([device.name for device in group])

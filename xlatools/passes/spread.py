@@ -102,7 +102,7 @@ def with_counts(
     grid = Grid(replicas or own.replicas, partitions or own.partitions)
     if replicas and not partitions and module.attributes.keys().isdisjoint(HEADER_KEYS):
         # Global device ids imply a number of devices, and not how they are arranged.
-        implied = grid_of(_with_header(module, Grid(replicas)))
+        implied = Grid(replicas, max(own.devices // replicas, 1))
         if not any(grid_faults(_with_header(module, implied))) and not spread_of(module).is_global:
             grid = implied
     if grid.devices == own.devices == 1:

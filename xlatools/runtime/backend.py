@@ -16,6 +16,8 @@ from xlatools.runtime.devices import PLATFORMS, Device, DeviceName
 from xlatools.runtime.worker import Settings
 from xlatools.values.deferred import Array
 
+_DEFAULT = "default"
+
 _devices: dict[str, list[Any]] = {}
 _failures: dict[str, str] = {}
 
@@ -31,10 +33,11 @@ def start(settings: Settings) -> None:
         jax.devices()
     except (RuntimeError, AssertionError) as error:
         # One accelerator that fails to start would hide all other devices.
-        named = re.search(r"backend '(\w+)': (.*)", str(error))
         if peers.in_cluster() or settings.cpu_only:
             raise
-        _failures.update([(named[1], named[2])] if named else [])
+        said = str(error).partition("\n")[0] or "no back end that JAX_PLATFORMS names is here"
+        _failures[_DEFAULT] = said
+        _failures.update(re.findall(r"backend '(\w+)': (.*)", said))
         jax.config.update("jax_platforms", "cpu")
     for platform in PLATFORMS:
         try:
@@ -56,6 +59,11 @@ def inventory() -> list[Device]:
 def failures() -> dict[str, str]:
     """Why back ends did not start, by jax's names for them."""
     return _failures
+
+
+def default_failure() -> str | None:
+    """Why the platform that jax would have chosen did not start, if it did not."""
+    return _failures.get(_DEFAULT)
 
 
 def find_device(name: DeviceName) -> Any:

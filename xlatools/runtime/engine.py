@@ -27,7 +27,7 @@ from xlatools.runtime.devices import (
 from xlatools.runtime.early import worker_for
 from xlatools.runtime.program import Program
 from xlatools.runtime.worker import Worker
-from xlatools.text import counted, listed
+from xlatools.text import counted, listed, shortened
 from xlatools.values.arrays import fits, shape_of
 from xlatools.values.deferred import Array
 
@@ -103,7 +103,11 @@ class XlaEngine:
 
     @cached_property
     def device(self) -> Device:
-        return self._find(self.wanted, self.inventory())
+        device = self._find(self.wanted, self.inventory())
+        if self.wanted.platform is None and (why := self.call(f"{_BACKEND}:default_failure")):
+            message = f"jax could not start its default device: {shortened(why, 300)}"
+            raise EngineError("device.missing", message, "--device cpu runs without it")
+        return device
 
     @property
     def name(self) -> str:
@@ -199,7 +203,7 @@ class XlaEngine:
             spread.partitioner,
             options,
             donated=not {"input_output_alias", "buffer_donor"}.isdisjoint(lowered.attributes),
-            stand_in=stand_in and print_module(stand_in),
+            stand_in=print_module(stand_in) if stand_in else None,
         )
 
     def inputs(self, module: Module, arguments: Sequence[Sequence[Array]]) -> list[list[Array]]:

@@ -80,7 +80,7 @@ def meet() -> None:
 
 def agreed(value: T) -> T:
     """Process 0's value, which JSON must be able to hold."""
-    return value if _member is None else json.loads(gathered(json.dumps(value).encode())[0])  # type: ignore[no-any-return]
+    return value if _member is None else json.loads(gathered(json.dumps(value).encode())[0])
 
 
 def pooled(mine: Mapping[int, tuple[Any, Sequence[Array]]]) -> list[tuple[Any, Sequence[Array]]]:
