@@ -82,6 +82,11 @@ def test_limits_that_prove_nothing_warn(cli):
     assert "did you mean dot?" in outcome.err
 
 
+def test_unbounded_arrays_are_not_passed_off_as_small(cli):
+    text = "HloModule m\nENTRY e { ROOT p = f32[?] parameter(0) }"
+    assert "lower bound" in cli("hlo", "stats", "-", "--max-memory", "1GB", stdin=text).err
+
+
 def test_a_custom_call_can_be_forbidden_by_its_target(cli):
     file = DUMPS / "cholesky_solve/gpu.hlo"
     data = cli("hlo", "stats", file, "--forbid", "cusolver_potrf_ffi", "--json").json

@@ -62,7 +62,7 @@ class Compilation:
 
     def to_json(self) -> dict[str, Any]:
         memory = {**vars(self.memory), "total_bytes": self.memory.total_bytes}
-        data = {
+        data: dict[str, Any] = {
             "target": self.target,
             "kind": self.kind,
             "devices": self.devices,

@@ -86,6 +86,8 @@ def caveats(stats: Stats) -> Iterator[str]:
     module = stats.module
     if "conditional" in stats.opcodes:
         yield "each conditional counts as its costliest branch"
+    if any("?" in instruction.shape.text(layout=True) for instruction in stats.reached):
+        yield "arrays with a ? dimension count as empty, so the peak memory is a lower bound too"
     if module.attributes.get("num_partitions", "1") != "1" and not module.is_optimised:
         yield "the module is not partitioned yet, so its shapes are those of all devices together"
 
