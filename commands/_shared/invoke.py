@@ -103,8 +103,8 @@ def _report(words: Sequence[str], verbose: bool) -> Report:
         return function(**keywords)
     command = registry.build(path)
     if line.asks_for_help:
-        context = typer.Context(command, info_name=name, **command.context_settings)
-        text = command.get_help(context)
+        blank = typer.Context(command, info_name=name, **command.context_settings)
+        text = command.get_help(blank)
         return Report.of_text(f"{registry.documentation(path)[1]}\n\n{text}\n")
     try:
         with command.make_context(name, line.for_typer()) as context:

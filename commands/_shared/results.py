@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from xlatools.jobs.run import Check, Run
     from xlatools.values.compare import OutputComparison
 
+_MOST_SHOWN = 200
+
 
 def run_report(run: Run) -> Report:
     """The report of any command that computes."""
@@ -80,11 +82,18 @@ def _largest_error(check: Check) -> float:
 
 
 def array_text(array: Array, width: int = 80) -> str:
-    """The values as nested lists, with the middle of a large array left out."""
+    """The values as nested lists, with every digit. Of a large array, its ends and its range."""
     from xlatools.values.arrays import widened
 
-    edge = 3 if array.ndim < 3 else 2 if array.ndim == 3 else 1
-    return np.array2string(widened(array), width, 7, separator=", ", threshold=200, edgeitems=edge)
+    values = widened(array)
+    large = values.size > _MOST_SHOWN
+    shown = values.reshape(-1) if large and values.ndim > 2 else values
+    text = np.array2string(shown, width, separator=", ", threshold=_MOST_SHOWN, floatmode="unique")
+    if not large:
+        return text
+    extent = "" if values.dtype.kind in "bc" else f" from {values.min():.4g} to {values.max():.4g}"
+    extent = ", some of them NaN" if "nan" in extent else extent
+    return f"{text}\n{values.size:,} elements{extent}; --json and --output give them all"
 
 
 def show_check(console: Console, check: Check, where: str = "") -> None:

@@ -165,6 +165,7 @@ def test_csv_as_people_save_it(write, content):
         ("1,2\n3\n", "has 1 cell"),
         ("1,2\n3,\n", "empty cell"),
         ("1,2\nTotal,3\n", "not a number"),
+        ("n/a,NA\n3,4\n", "not a number"),
         ("x,2\n3,4\n", "not a number"),
         ('"1,234",2\n', "thousands"),
         ("1.234;2,5\n", "thousands"),

@@ -8,6 +8,7 @@ from xlatools.files import PathLike, display_name, read_text
 from xlatools.text import counted, shortened
 from xlatools.values.numbers import Number, Untyped, parse_number
 
+_MISSING = re.compile(r"(?i)\s*(?:n/?a|null|none|#.*[!?]|#n/a|-|)\s*")
 _GROUPED = re.compile(r"\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
@@ -27,7 +28,8 @@ def read_csv(path: PathLike) -> Untyped:
         while not cells[-1].strip() and len(cells) > max(1, len(rows[0]) if rows else 1):
             cells.pop()
         numbers = [_cell(cell) for cell in cells]
-        if not rows and all(number is None for number in numbers):
+        missing = all(_MISSING.fullmatch(cell) for cell in cells)
+        if not rows and not missing and all(number is None for number in numbers):
             if all(parse_number(word) is not None for word in line[0].split()):
                 hint = "separate them with commas, semicolons or tabs"
                 raise InputError("value.csv", "only spaces separate these numbers", hint, span)
