@@ -1,14 +1,14 @@
 """The options and the reports of `gather` and `scatter`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from xlatools.diagnostics import InputError
 
-from .options import Compute, integers
+from .options import Compute, integers, option_group
 from .report import Report
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ Paired = Annotated[str | None, _dims("The dimensions of the indices that those p
 Sorted = Annotated[bool, typer.Option("--indices-are-sorted", help="Promise that they are.")]
 
 
-@dataclass(frozen=True)
+@option_group
 class GatherOptions:
     """A gather's dimension numbers, or where to get them."""
 
@@ -63,7 +63,7 @@ class GatherOptions:
         return gather_call(values, GatherNumbers(**_numbers(self)), self.like, self.source)
 
 
-@dataclass(frozen=True)
+@option_group
 class ScatterOptions:
     """A scatter's combiner and dimension numbers, or where to get them."""
 
@@ -105,7 +105,7 @@ def _numbers(options: GatherOptions | ScatterOptions) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
+@option_group
 class Describe:
     """What to do in place of running."""
 

@@ -27,9 +27,9 @@ def run_program(words: Sequence[str]) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, terminate)
-    # A command makes many objects and few cycles, so collecting often would only cost time.
-    gc.set_threshold(200_000)
-    sys.exit(invoke(words))
+    status = invoke(words)
+    gc.freeze()  # spares the last collection
+    sys.exit(status)
 
 
 def invoke(words: Sequence[str]) -> int:

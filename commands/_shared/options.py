@@ -1,7 +1,7 @@
 """Options that several commands share, declared once."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, dataclass_transform
 
 import typer
 
@@ -12,6 +12,15 @@ if TYPE_CHECKING:
     from xlatools.jobs.arguments import Given
     from xlatools.jobs.options import RunOptions
     from xlatools.jobs.run import Runner
+
+T = TypeVar("T")
+
+
+@dataclass_transform()
+def option_group(cls: type[T]) -> type[T]:
+    """A dataclass with no method but its constructor: each would be compiled at every start."""
+    return dataclass(eq=False, repr=False)(cls)
+
 
 ModuleFile = Annotated[
     str, typer.Argument(metavar="FILE", help="A module in any supported format, or -.")
@@ -48,7 +57,7 @@ CpuDevices = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@option_group
 class Compute:
     """The options of everything that computes."""
 
@@ -94,7 +103,7 @@ class Compute:
         return Runner(self.options(**more))
 
 
-@dataclass(frozen=True)
+@option_group
 class Pick:
     """Which module in a file is meant."""
 
@@ -113,7 +122,7 @@ class Pick:
         return Selection(self.module, self.entry)
 
 
-@dataclass(frozen=True)
+@option_group
 class Inputs:
     """A module's arguments, and what to do about the parts of it that cannot run."""
 
@@ -166,7 +175,7 @@ class Inputs:
         return {"stubs": self.stub or (), **{name: getattr(self, name) for name in same}}
 
 
-@dataclass(frozen=True)
+@option_group
 class Cluster:
     """Several processes, on this machine or on many."""
 

@@ -7,6 +7,8 @@ Exits 1 if a ratio is past its bound. Memory is read from /proc, so this needs L
 
 import argparse
 import compileall
+import json
+import os
 import re
 import statistics
 import subprocess
@@ -162,9 +164,11 @@ def gigabyte(scratch, dumps):
 
 
 def reference(scratch, dumps):
-    import reference_speed
-
-    yield from (Row(*row) for row in reference_speed.rows())
+    """In a process of its own, with one BLAS thread: idle ones spin, and it counts CPU time."""
+    script = "import json, reference_speed; print(json.dumps(list(reference_speed.rows())))"
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    rows = subprocess.check_output([sys.executable, "-c", script], cwd=HERE, env=environment)
+    yield from (Row(*row, "CPU s") for row in json.loads(rows))
 
 
 def repeated(text, times):

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from xlatools.diagnostics import Source, Span
 from xlatools.ir.metadata import SourceLine, StackFrames, source_line
-from xlatools.shapes import ProgramShape, Shape
+from xlatools.shapes import DType, ProgramShape, Shape
 
 CALL_KEYS = frozenset(
     {
@@ -32,6 +32,9 @@ CALL_KEYS = frozenset(
 """The attributes whose values name computations."""
 
 NAMING_KEYS = CALL_KEYS | {"control-predecessors"}
+
+UNKNOWN = Shape(DType.INVALID)
+"""The shape of an instruction whose text gives none, or a faulty one."""
 
 NAME = re.compile(r"[A-Za-z_][\w.\-]*", re.ASCII)
 

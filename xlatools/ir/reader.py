@@ -12,14 +12,19 @@ from xlatools import limits
 from xlatools.diagnostics import Diagnostic, InputError, Source, Span
 from xlatools.ir.legacy import modernised
 from xlatools.ir.metadata import TABLES, StackFrames
-from xlatools.ir.module import CALL_KEYS, NAME, NAMING_KEYS, Computation, Instruction, Module
+from xlatools.ir.module import (
+    CALL_KEYS,
+    NAME,
+    NAMING_KEYS,
+    UNKNOWN,
+    Computation,
+    Instruction,
+    Module,
+)
 from xlatools.ir.strings import ATOMS, PARENS, SKIP, STRING
 from xlatools.ir.usual import UsualLines, plain_names
-from xlatools.shapes import DType, Shape, parse_shape
+from xlatools.shapes import Shape, parse_shape
 from xlatools.text import shortened
-
-UNKNOWN = Shape(DType.INVALID)
-"""The shape of an instruction whose text gives none, or a faulty one."""
 
 _NAME = rf"%?+({NAME.pattern}+)"
 _ARRAY = r"\w++\s*+\[[^\[\]]*+\](?:\s*+\{[\d,\s]*+(?::[^{}]*+)?\})?"

@@ -16,10 +16,11 @@ _LINE = re.compile(
     rf"\r?\n *+(ROOT )?(%?+({NAME.pattern}+)) = (\w++\[[^\]\n]*+\](?:\{{[^}}\n]*+\}})?|{PARENS}) "
     r"(?:(parameter)\(([0-9]{1,9})\)|(constant)\(([^() ][^()]*+)(?<! )\)"
     rf"|(?!parameter|constant)([a-z][\w\-]*+)\(((?:{_OPERAND}(?:, (?:/\*index=\d+\*/)?{_OPERAND})*+)?)\))"
-    r"([^\r\n]*+)(?=\r?\n\s*+[^,/])"
+    # What stands before and after the metadata repeats far more often than whole lines do.
+    r"([^\r\n,]*+(?:,(?! metadata=\{| backend_config=)[^\r\n,]*+)*+)"
+    rf'(?:, metadata=(\{{(?:[^{{}}"]++|{STRING})*+\}}))?([^\r\n]*+)(?=\r?\n\s*+[^,/])'
 )
 _ATTRIBUTE = re.compile(rf", ([A-Za-z_][\w\-]*+)=({ATOMS})")
-_METADATA = re.compile(rf', metadata=(\{{(?:[^{{}}"]++|{STRING})*+\}})')
 _COMMENT = re.compile(r"/\*.*?\*/")
 
 
@@ -45,22 +46,16 @@ class UsualLines:
         """Add instructions to `found`. Returns where it stopped, the root and the last one."""
         source, known = self._source, self._known
         while line := _LINE.match(source.text, at, self._end):
-            (
-                is_root,
-                _,
-                name,
-                written,
-                parameter,
-                number,
-                constant,
-                literal,
-                opcode,
-                inside,
-                tail,
-            ) = line.groups()
-            attributes = known[tail] if tail in known else self._attributes(tail)
-            if attributes is None or name in found or (is_root and root):
+            groups = line.groups()
+            is_root, _, name, written, parameter, number, constant, literal = groups[:8]
+            opcode, inside, head, metadata, rest = groups[8:]
+            before = known[head] if head in known else self._attributes(head)
+            after = known[rest] if rest in known else self._attributes(rest)
+            if before is None or after is None or name in found or (is_root and root):
                 break
+            attributes = {**before, "metadata": metadata, **after} if metadata else before | after
+            if len(attributes) != len(before) + bool(metadata) + len(after):
+                break  # one is given twice
             try:
                 shape = parse_shape(written)
             except InputError:
@@ -78,25 +73,12 @@ class UsualLines:
                 root = last
         return at, root, last
 
-    def _attributes(self, tail: str) -> dict[str, str] | None:
-        """The attributes in the rest of a line, if they are plain. Lines that agree share them."""
-        known = self._known
-        # What stands around the metadata repeats far more often than whole lines do.
-        if metadata := _METADATA.search(tail):
-            head, rest = tail[: metadata.start()], tail[metadata.end() :]
-            if ", metadata=" in rest:
-                return None
-            before = known[head] if head in known else self._attributes(head)
-            after = known[rest] if rest in known else self._attributes(rest)
-            if before is None or after is None:
-                return None
-            attributes = {**before, "metadata": metadata[1], **after}
-            plain = len(attributes) == len(before) + 1 + len(after)
-        else:
-            attributes = dict(_ATTRIBUTE.findall(tail))
-            plain = sum(len(key) + len(value) + 3 for key, value in attributes.items()) == len(tail)
-            for key in NAMING_KEYS.intersection(attributes):
-                plain = plain and "=" not in attributes[key]
-                attributes[key] = plain_names(attributes[key])
-        known[tail] = attributes if plain else None
-        return known[tail]
+    def _attributes(self, text: str) -> dict[str, str] | None:
+        """The attributes in part of a line, if that is all that it holds."""
+        attributes = dict(_ATTRIBUTE.findall(text))
+        plain = sum(len(key) + len(value) + 3 for key, value in attributes.items()) == len(text)
+        for key in NAMING_KEYS.intersection(attributes):
+            plain = plain and "=" not in attributes[key]
+            attributes[key] = plain_names(attributes[key])
+        self._known[text] = attributes if plain else None
+        return self._known[text]

@@ -12,6 +12,7 @@ from typing import Any
 
 from xlatools.diagnostics import InputError
 from xlatools.files import write_file
+from xlatools.text import safe_file_name
 
 _FIRST = ".before_optimizations.txt"
 _STEP = re.compile(r"\.(\d{4,})\.(.*?)\.after_(.*?)\.before_.*\.txt")
@@ -75,7 +76,7 @@ def save_steps(dumps: str, folder: str, optimised: str | None) -> list[Step]:
     for name, pipeline, text in _states(dumps, optimised):
         if text.split() != previous:
             previous = text.split()
-            stem = re.sub(r"[^\w\-]", "_", name)[:100]
+            stem = safe_file_name(name)[:100]
             file = os.path.join(folder, f"{len(steps):03}-{stem}.hlo")
             write_file(file, text)
             steps.append(Step(name, pipeline, len(_INSTRUCTION.findall(text)), file))

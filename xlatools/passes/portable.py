@@ -29,7 +29,6 @@ class Target:
     platform: str = "cpu"
     jaxlib: tuple[int, ...] = OLDEST_JAXLIB
     keep_metadata: bool = False
-    keep_entry_layouts: bool = False
     keep_sharding: bool = False
 
 
@@ -53,6 +52,5 @@ def portable(module: Module, target: Target | None = None) -> Module:
     return without_compiler_settings(
         module,
         keep_metadata=target.keep_metadata,
-        keep_entry_layouts=target.keep_entry_layouts,
         keep_sharding=target.keep_sharding,
     )

@@ -38,7 +38,7 @@ def _dropping(instruction: Instruction, keys: frozenset[str]) -> Instruction:
 
 
 def without_compiler_settings(
-    module: Module, *, keep_metadata: bool, keep_entry_layouts: bool, keep_sharding: bool
+    module: Module, *, keep_metadata: bool, keep_sharding: bool
 ) -> Module:
     """Apply this once bitcasts and fusions are gone: their values depend on what it drops."""
     keys = _SETTINGS | {"metadata"} | (set() if keep_sharding else {"sharding"})
@@ -61,7 +61,6 @@ def without_compiler_settings(
         return new if shape is new.shape else replace(new, shape=shape)
 
     kept = [*_KEPT_IN_HEADER, *_SHARDING_IN_HEADER * keep_sharding]
-    kept += ["entry_computation_layout"] * keep_entry_layouts
     stripped = each_instruction(module, strip)
     computations = {name: replace(c, attributes={}) for name, c in stripped.computations.items()}
     header = {key: value for key, value in module.attributes.items() if key in kept}
