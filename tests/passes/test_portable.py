@@ -57,6 +57,8 @@ def test_a_fusions_settings_can_reverse_its_result(device):
         f"f = f32[3,4] fusion(x), kind=kOutput, calls=body, backend_config={config}", NEGATE
     )
     np.testing.assert_array_equal(run_text(text, GRID, device=device)[0], -GRID[:, ::-1])
+    with pytest.raises(xlatools.EngineError, match="output_reverse_dimensions"):
+        run_text(module(f"n = f32[3,4] negate(x), backend_config={config}"), GRID, device=device)
 
 
 @on_each_device

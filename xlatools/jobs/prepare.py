@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from xlatools.shapes.memory import data_bytes
 from xlatools.text import listed
 from xlatools.values.deferred import Array
 from xlatools.values.fills import Domain, random_array
+
+_REVERSING = re.compile(r'output_reverse_dimensions[\\"\s:]*\[\s*[^\s\]]')
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,10 @@ def _require_runnable(module: Module) -> None:
                 message = f"{instruction.name} ({instruction.opcode}) would wait for ever, because nothing answers it"
                 hint = "replace it with a parameter or a result"
                 raise EngineError("run.host-transfer", message, hint, instruction.span("opcode"))
+            config = instruction.attributes.get("backend_config", "")
+            if _REVERSING.search(config) and not instruction.opcode.startswith("fusion"):
+                message = f"what output_reverse_dimensions does to a {instruction.opcode} is not known"
+                raise EngineError("run.backend-config", message, span=instruction.span("opcode"))
             if id(instruction.shape) not in seen:
                 seen.add(id(instruction.shape))
                 for leaf in instruction.shape.leaves():
