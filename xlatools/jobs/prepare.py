@@ -94,7 +94,9 @@ def _require_runnable(module: Module) -> None:
                 raise EngineError("run.host-transfer", message, hint, instruction.span("opcode"))
             config = instruction.attributes.get("backend_config", "")
             if _REVERSING.search(config) and not instruction.opcode.startswith("fusion"):
-                message = f"what output_reverse_dimensions does to a {instruction.opcode} is not known"
+                message = (
+                    f"what output_reverse_dimensions does to a {instruction.opcode} is not known"
+                )
                 raise EngineError("run.backend-config", message, span=instruction.span("opcode"))
             if id(instruction.shape) not in seen:
                 seen.add(id(instruction.shape))
