@@ -41,10 +41,16 @@ def command_line(*words):
     return [sys.executable, "-P", "-m", "xlatools", *map(str, words)]
 
 
-def spawn(*words, stdin="", **options):
+def spawn(*words, stdin="", ulimit=None, **options):
     """Run xlatools in a process of its own. That costs a second if it needs jax; prefer `cli`."""
+    capping = ["bash", "-c", f'ulimit {ulimit} && exec "$@"', "bash"] if ulimit else []
     done = subprocess.run(
-        command_line(*words), input=stdin, capture_output=True, text=True, timeout=120, **options
+        [*capping, *command_line(*words)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        **options,
     )
     return Outcome(done.returncode, done.stdout, done.stderr)
 

@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import resource
 import subprocess
 
 import numpy as np
@@ -15,10 +14,6 @@ from xlatools.files import read_bytes, replacing, write_file
 
 IOTA = "ENTRY e {\n a = s32[50000] iota(), iota_dimension=0\n}"
 RUN = ("hlo", "run", "-", "--device", "reference")
-
-
-def capped(which, most):
-    return lambda: resource.setrlimit(which, (most, most))
 
 
 def test_a_failed_write_keeps_the_old_file(write):
@@ -50,7 +45,7 @@ def test_running_out_of_space_loses_nothing(write, name):
         path,
         "--json",
         stdin=IOTA,
-        preexec_fn=capped(resource.RLIMIT_FSIZE, 100_000),
+        ulimit="-f 100",
     )
     assert (done.status, done.rules) == (2, ["file.write"])
     assert (path.read_text(), os.listdir(path.parent)) == ("old", [name])
@@ -109,6 +104,6 @@ def test_excess_is_refused_under_a_cap_on_memory(body, words, rule):
         *words,
         "--json",
         stdin=f"ENTRY e {{\n {body}\n}}",
-        preexec_fn=capped(resource.RLIMIT_AS, 2 << 30),
+        ulimit=f"-v {2 << 20}",
     )
     assert done.rules == [rule]
