@@ -128,6 +128,15 @@ def test_the_pass_and_the_reference_agree_on_tiled_bitcasts(source, result):
     )
 
 
+def test_a_module_that_is_sharded_over_one_device():
+    text = """HloModule m, frontend_attributes={xla.sdy.meshes={mesh = #sdy.mesh<["x"=1]>}}
+    ENTRY e {
+      x = f32[3,4] parameter(0), sharding={replicated}, frontend_attributes={xla.sdy.sharding="#sdy.sharding<@mesh, [{}, {}]>"}
+      y = f32[3,4] negate(x)
+    }"""
+    np.testing.assert_array_equal(run_text(text, GRID, device="cpu")[0], -GRID)
+
+
 def rounded(x):
     return x.astype(ml_dtypes.bfloat16).astype(np.float32)
 

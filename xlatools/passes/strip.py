@@ -48,6 +48,9 @@ def without_compiler_settings(
 
     def strip(old: Instruction) -> Instruction:
         new = _dropping(old, keys if old.opcode == "custom-call" else plain_keys)
+        if not keep_sharding and "xla.sdy." in new.attributes.get("frontend_attributes", ""):
+            # XLA aborts on a sharding whose mesh has gone from the header.
+            new = _dropping(new, frozenset({"frontend_attributes"}))
         if keep_metadata and (metadata := _inline_metadata(module, old)):
             new = replace(new, attributes={**new.attributes, "metadata": metadata})
         if constraints := new.attributes.get("operand_layout_constraints"):
