@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from xlatools.builder import Builder, Node, Scope
 from xlatools.ir import Computation, Instruction, Module
+from xlatools.ops.effects import HOST_OPCODES
 
 Rule = Callable[[Builder, Instruction, list[Node]], Node | None]
 """Given an instruction and its operands, builds what replaces it. None keeps it."""
-
-_EFFECTS = ("infeed", "outfeed", "send", "send-done", "recv", "recv-done")
 
 
 def rewrite(module: Module, rule: Rule, opcodes: Collection[str] | None = None) -> Module:
@@ -66,7 +65,7 @@ def _rewritten(
 
 def has_effect(instruction: Instruction) -> bool:
     return (
-        instruction.opcode in _EFFECTS
+        instruction.opcode in HOST_OPCODES
         or instruction.attributes.get("custom_call_has_side_effect") == "true"
     )
 
