@@ -149,21 +149,43 @@ def test_a_worker_of_another_version_is_refused(monkeypatch):
         assert not worker.processes
 
 
-def test_a_spare_loads_once_work_goes_on_after_a_hang_and_ends_with_its_worker():
+def test_after_a_hang_workers_are_forks_of_one_server_which_ends_with_them():
     others = set(children(os.getpid()))
 
     def own():
         return set(children(os.getpid())) - others
 
     with closing_worker() as worker:
-        engine = open_xla("cpu", worker=worker)
+        engine, case = open_xla("cpu", worker=worker), Case(loads(LOOP), ONE)
         with pytest.raises(EngineError, match="timed out"):
-            engine.run(Case(loads(LOOP), ONE), 0.01)
+            engine.run(case, 0.01)
         assert not own()
         worker.call(ToProto(LOOP))
-        (spare,) = own() - {worker.processes[0].child.pid}
-        with pytest.raises(EngineError, match="timed out"):
-            engine.run(Case(loads(LOOP), ONE), 0.01)
-        worker.start()
-        assert worker.processes[0].child.pid == spare and len(own()) == 2
-    assert not own()
+        (server,) = own()
+        assert children(server) == [worker.processes[0].child.pid]
+        with (
+            signalling(worker, signal.SIGSEGV),
+            pytest.raises(EngineError, match=r"crashed \(SIGSEGV\) while running"),
+        ):
+            engine.run(case)
+        assert engine.run(Case(case.module, [[np.float32(-1)]])) == [[-1]]
+        assert own() == {server}
+        last = worker.processes[0].child.pid
+    assert not own() and not is_alive(last)
+
+
+@pytest.mark.parametrize("has_worker", [True, False])
+def test_work_goes_on_if_the_fork_server_is_killed(has_worker):
+    others = set(children(os.getpid()))
+    with closing_worker() as worker:
+        engine, case = open_xla("cpu", worker=worker), Case(loads(LOOP), ONE)
+        for _ in range(2):
+            with pytest.raises(EngineError, match="timed out"):
+                engine.run(case, 0.01)
+        if has_worker:
+            worker.start()
+        (server,) = set(children(os.getpid())) - others
+        os.kill(server, signal.SIGKILL)
+        wait_for(lambda: not is_alive(server))
+        assert engine.run(Case(case.module, [[np.float32(-1)]])) == [[-1]]
+    assert set(children(os.getpid())) == others

@@ -8,13 +8,15 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from xlatools.diagnostics import XlatoolsError
 from xlatools.runtime.devices import default_cpu_devices
+from xlatools.runtime.launch import ForkServer, Launch, launch
 from xlatools.runtime.process import Connection, Process
 from xlatools.runtime.protocol.messages import R, Request, Settings
 
@@ -40,8 +42,8 @@ class WorkerSpec:
 class Worker:
     """Answers requests in a process that has jax. A new process replaces one that died.
 
-    Loading jax takes a second. So if work goes on after a crash or a hang, a spare process is
-    always loading.
+    Loading jax takes a second. So if work goes on after a crash or a hang, the later processes
+    come from a fork server.
     """
 
     def __init__(self, spec: WorkerSpec) -> None:
@@ -51,8 +53,9 @@ class Worker:
         """Grows whenever the process ends, and with it all that it held."""
         self.before_replacing: list[Callable[[], None]] = []
         """Called before a sound process must make way for another. They may still use it."""
-        self._connection = self._spare = Connection([])
-        self._wants_spare = False
+        self._connection = Connection([])
+        self._has_failed = False
+        self._fork_server: ForkServer | None = None
         self._lock = threading.RLock()
         _owners[self] = os.getpid()
 
@@ -65,7 +68,7 @@ class Worker:
         return self._connection.holds_accelerator
 
     def start(self) -> None:
-        """Start the process, if there is none, without waiting for it."""
+        """Start the process, if there is none. The first one loads jax in the background."""
         with self._lock:
             if self.processes:
                 return
@@ -73,17 +76,15 @@ class Worker:
                 raise self._connection.lasting_error
             atexit.unregister(self.stop)
             atexit.register(self.stop)
-            if self._spare.has_died():
-                self._spare.close()
-            self._connection = self._spare if self._spare.processes else self._connect()
-            self._spare = self._connect() if self._wants_spare else Connection([])
+            self._connection = self._connect()
 
     def stop(self) -> None:
         """End its processes, and all that they started. The next request starts a new one."""
         self.generation += bool(self.processes)
-        self._wants_spare = False
-        self._spare.close()
+        self._has_failed = False
         self._connection.close()
+        if self._fork_server:
+            self._fork_server.stop()
         atexit.unregister(self.stop)
 
     def configure(self, settings: Settings) -> None:
@@ -118,8 +119,8 @@ class Worker:
                     )
                 return connection.call(request, timeout)
             except XlatoolsError as error:
-                if error.rule in ("engine.crash", "engine.timeout") and not self.spec.cluster:
-                    self._wants_spare = True
+                if error.rule in ("engine.crash", "engine.timeout"):
+                    self._has_failed = True
                 raise
             finally:
                 self.generation += not connection.processes
@@ -128,10 +129,20 @@ class Worker:
         spec = self.spec
         environment = {**os.environ, **dict(spec.environment)}
         if spec.cluster is None:
-            return Connection([Process(spec.interpreter, environment, spec.show_log)])
+            return Connection([Process(self._launch(environment), spec.show_log)])
         from xlatools.runtime.cluster_client import ClusterConnection
 
         return ClusterConnection(spec.cluster, spec.interpreter, environment, spec.show_log)
+
+    def _launch(self, environment: Mapping[str, str]) -> Launch:
+        if not self._has_failed:
+            return partial(launch, self.spec.interpreter, environment)
+        server = self._fork_server
+        if server and server.environment != environment:
+            server.stop()
+        if not (server and server.is_open):
+            server = self._fork_server = ForkServer(self.spec.interpreter, environment)
+        return server.launch
 
     def _claim_accelerators(self) -> None:
         """Two processes must never hold one accelerator."""
@@ -147,10 +158,12 @@ class Worker:
 
     def _disown(self) -> None:
         """In a forked child. The processes are the parent's, and so is all that they hold."""
-        for process in {*self._connection.processes, *self._spare.processes}:
+        if self._fork_server:
+            self._fork_server.close()
+        for process in self._connection.processes:
             process.close()
         self.generation += 1
-        self._connection = self._spare = Connection([])
+        self._connection, self._fork_server = Connection([]), None
         self._lock = threading.RLock()
 
 

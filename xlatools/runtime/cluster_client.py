@@ -11,9 +11,11 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from xlatools.diagnostics import EngineError, XlatoolsError
 from xlatools.runtime.cluster import JOIN_SECONDS, Cluster
+from xlatools.runtime.launch import launch
 from xlatools.runtime.process import Connection, Process, Setback, exchange
 from xlatools.runtime.protocol.messages import LEAVE_SECONDS, Join, Leave, Member, Settings
 from xlatools.text import listed, shortened
@@ -42,9 +44,8 @@ class ClusterConnection(Connection):
             # gRPC would go through the web's proxy even to reach this machine.
             host = (cluster.coordinator or f"{_LOOPBACK}:").rpartition(":")[0]
             environment = {**environment, "no_grpc_proxy": host.strip("[]")}
-        super().__init__(
-            [Process(interpreter, environment, show_log, keep_log=True) for _ in self.indices]
-        )
+        start = partial(launch, interpreter, environment)
+        super().__init__([Process(start, show_log, keep_log=True) for _ in self.indices])
 
     def has_died(self) -> bool:
         """A death between two requests is reported by the second."""

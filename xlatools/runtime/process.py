@@ -9,29 +9,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from xlatools.diagnostics import EngineError, XlatoolsError
-from xlatools.runtime.interpreters import without_our_path
+from xlatools.runtime.launch import Launch
 from xlatools.runtime.protocol import wire
 from xlatools.runtime.protocol.messages import VERSION, R, Request, Settings, Start
 from xlatools.runtime.streams import fill_standard_streams
 from xlatools.text import shortened
 
-_MAIN = (
-    "import sys; sys.path[:] = sys.argv[4:]; from xlatools.runtime.worker.main import main; "
-    "main(*map(int, sys.argv[1:4]))"
-)
-# Another environment keeps its own path, and gets our package alone: not the folder that holds it.
-_MAIN_ELSEWHERE = (
-    "import sys; from importlib import util; "
-    "spec = util.spec_from_file_location('xlatools', sys.argv[4]); "
-    "sys.modules['xlatools'] = package = util.module_from_spec(spec); "
-    "spec.loader.exec_module(package); from xlatools.runtime.worker.main import main; "
-    "main(*map(int, sys.argv[1:4]))"
-)
 _FATAL = re.compile(r"^F\d{4} \S+\s+\d+ (.*)|^(\w*Error\b.*|LLVM ERROR.*|terminate called.*)", re.M)
 
 
@@ -49,52 +37,10 @@ class Setback(Exception):
         self.workers, self.error = workers, error
 
 
-class Child(Protocol):
-    """A `subprocess.Popen`, or a fork."""
-
-    pid: int
-    returncode: int | None
-
-    def poll(self) -> int | None: ...
-
-    def wait(self, timeout: float | None = None) -> int: ...
-
-
-fork_worker: Callable[[Sequence[int], int, Mapping[str, str]], Child | None] | None = None
-"""A call on the resident server has loaded jax already, and sets this. It may decline."""
-
-
-def _start(
-    interpreter: str | None, descriptors: Sequence[int], log: int, environment: Mapping[str, str]
-) -> Child:
-    if interpreter is None:
-        if fork_worker and (child := fork_worker(descriptors, log, environment)):
-            return child
-        interpreter, main, paths = sys.executable, _MAIN, sys.path
-    else:
-        main, paths = _MAIN_ELSEWHERE, [str(sys.modules["xlatools"].__file__)]
-        environment = without_our_path(environment)
-    return subprocess.Popen(
-        [interpreter, "-Pc", main, *map(str, descriptors), *map(os.path.abspath, paths)],
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        pass_fds=descriptors,
-        start_new_session=True,
-        env=environment,
-    )
-
-
 class Process:
     """One child process, and the pipes to it."""
 
-    def __init__(
-        self,
-        interpreter: str | None,
-        environment: Mapping[str, str],
-        show_log: bool,
-        keep_log: bool = False,
-    ) -> None:
+    def __init__(self, launch: Launch, show_log: bool, keep_log: bool = False) -> None:
         """A log that is both kept and shown appears when the process ends."""
         fill_standard_streams()
         requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
@@ -105,9 +51,14 @@ class Process:
         self._log = None if show_log and not keep_log else _scratch_file()
         self._echo = show_log
         log = self._log.fileno() if self._log else 2
-        self.child = _start(interpreter, theirs, log, environment)
-        for descriptor in theirs:
-            os.close(descriptor)
+        try:
+            self.child = launch(theirs, log)
+        except BaseException:
+            self._close_files()
+            raise
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
 
     def end(self) -> None:
         """End it, and all that it started."""
@@ -121,6 +72,9 @@ class Process:
     def close(self) -> None:
         """Let go of its pipes and its log. A forked copy of its parent does only this."""
         self.child.poll()
+        self._close_files()
+
+    def _close_files(self) -> None:
         for descriptor in (self.requests, self.replies, self._lifeline):
             os.close(descriptor)
         if self._log:

@@ -13,7 +13,7 @@ from io import TextIOWrapper
 from itertools import pairwise
 from typing import NoReturn
 
-from xlatools.runtime import process
+from xlatools.runtime import launch
 from xlatools.runtime.server.conditions import Conditions
 from xlatools.runtime.worker.main import main as worker_main
 
@@ -47,7 +47,7 @@ def allow_forked_workers(conditions: Conditions) -> None:
 
     def fork(
         descriptors: Sequence[int], log: int, environment: Mapping[str, str]
-    ) -> process.Child | None:
+    ) -> launch.Child | None:
         # Another thread may hold a lock, and a fork would keep large arrays from being freed.
         if threading.active_count() > 1 or _size() > size + _MOST_GROWTH_BYTES:
             return None
@@ -59,7 +59,7 @@ def allow_forked_workers(conditions: Conditions) -> None:
             os.setpgid(pid, pid)  # on both sides, so that the group exists whichever is first
         return _Fork(pid)
 
-    process.fork_worker = fork
+    launch.fork_worker = fork
 
 
 def _size() -> int:

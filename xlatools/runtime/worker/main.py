@@ -9,6 +9,7 @@ import resource
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 
 from xlatools.diagnostics import EngineError, XlatoolsError
 from xlatools.runtime.protocol import wire
@@ -26,18 +27,14 @@ def main(requests: int, replies: int, lifeline: int) -> None:
     """Serve one connection on these descriptors. It ends the process."""
     _die_with_parent(lifeline)
     wire.send(replies, ("result", VERSION))
-    prepare_environment()
-    gc.disable()  # collecting while jax loads finds nothing, and takes a tenth of the time
     try:
-        from xlatools.runtime.worker.handlers import handler_of
+        handler_of = load_jax()
     except Exception as error:
         traceback.print_exc()
         said = shortened(str(error).strip().partition("\n")[0], 300)
         message = f"jax does not load in {sys.executable}: {said}"
         wire.send(replies, ("error", EngineError("device.jax", message, "install it again")))
         os._exit(1)
-    gc.freeze()
-    gc.enable()
     state = State(replies)
     wire.send(replies, ("result", None))
     while True:
@@ -55,6 +52,17 @@ def main(requests: int, replies: int, lifeline: int) -> None:
             reply = "error", _engine_error(error, state.doing)
         wire.send(replies, reply)
         del request, reply
+
+
+def load_jax() -> Callable[[type], Callable[..., object]]:
+    """Gives what finds the handler of a request."""
+    prepare_environment()
+    gc.disable()  # collecting while jax loads finds nothing, and takes a tenth of the time
+    from xlatools.runtime.worker.handlers import handler_of
+
+    gc.freeze()
+    gc.enable()
+    return handler_of
 
 
 def _engine_error(error: Exception, stage: str) -> EngineError:
