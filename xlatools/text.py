@@ -78,8 +78,8 @@ def vector_text(items: Iterable[object]) -> str:
     return comma_separated(items, "(", ")")
 
 
-def braced(numbers: Iterable[int]) -> str:
-    """A list of integers as HLO writes it: `{1,0}`."""
+def braced(numbers: Iterable[int | str]) -> str:
+    """A list of integers, or of such lists, as HLO writes it: `{1,0}`."""
     return "{" + ",".join(map(str, numbers)) + "}"
 
 

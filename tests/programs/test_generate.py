@@ -6,7 +6,7 @@ import pytest
 
 from xlatools.formats.load import loads
 from xlatools.ops import Role, known_opcodes
-from xlatools.programs.generate.modules import generate
+from xlatools.programs.generate.modules import generate, generate_spanning
 from xlatools.programs.generate.rules import RULES, rules_named
 
 WITHOUT_RULES = (
@@ -16,7 +16,8 @@ WITHOUT_RULES = (
 
 def test_each_rule_makes_valid_modules_with_its_opcode():
     for opcode, rule in RULES.items():
-        modules = [generate(Random(f"{opcode} {seed}"), [rule]).module for seed in range(2)]
+        make = generate_spanning if rule.spans_devices else generate
+        modules = [make(Random(f"{opcode} {seed}"), [rule], 6).module for seed in range(2)]
         assert all(opcode in loads(str(module)).opcodes for module in modules)
 
 

@@ -12,6 +12,7 @@ from random import Random
 from typing import NamedTuple
 
 from xlatools.builder import Builder, Node
+from xlatools.ops.distributed.collectives import Grid
 from xlatools.programs.generate.rules import RULES, Rule
 from xlatools.programs.generate.site import ANY_TYPE, SMALL_SIZES, Dims, Site, Types
 from xlatools.shapes import DType, Shape
@@ -72,10 +73,16 @@ class Growth(Site):
     """At depth 0 it may add parameters. Deeper down, new operands are constants."""
 
     def __init__(
-        self, b: Builder, random: Random, theme: Theme, values: Sequence[Node] = (), depth: int = 0
+        self,
+        b: Builder,
+        random: Random,
+        theme: Theme,
+        values: Sequence[Node] = (),
+        depth: int = 0,
+        grid: Grid = Site.grid,
     ) -> None:
         super().__init__(b, random)
-        self.theme, self.depth = theme, depth
+        self.theme, self.depth, self.grid = theme, depth, grid
         self.sizes, self.ranks = theme.scale
         self.values = list(values)
         """What rules may use, the latest last."""
@@ -84,7 +91,7 @@ class Growth(Site):
         """Of the parameters that it added."""
 
     def grow(self, steps: int) -> None:
-        rules = [r for r in self.theme.rules if r.family != "control" or self.depth < _DEEPEST]
+        rules = list(filter(self.allows, self.theme.rules))
         for _ in range(steps):
             rule = self.pick(rules or [RULES["add"]])
             if rule.family == "control":  # each costs as much to compile as a small module
@@ -96,6 +103,11 @@ class Growth(Site):
                 self.results += made
             else:
                 del self.values[before:]
+
+    def allows(self, rule: Rule) -> bool:
+        if rule.spans_devices:
+            return self.grid.devices > 1
+        return rule.family != "control" or self.depth < _DEEPEST
 
     def ends(self) -> list[Node]:
         """The results that feed no other, and now and then one that does."""

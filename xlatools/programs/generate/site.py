@@ -10,6 +10,7 @@ from typing import TypeVar
 from xlatools.builder import Builder, Node
 from xlatools.ir import Computation
 from xlatools.ops.base import ANY
+from xlatools.ops.distributed.collectives import Grid
 from xlatools.shapes import DType, Shape
 from xlatools.values.domain import FREE, Domain
 
@@ -33,6 +34,8 @@ class Site(ABC):
 
     sizes: Sequence[int] = SMALL_SIZES
     ranks: Sequence[int] = (2, 1, 3, 2, 4, 1, 2, 1, 0)
+    grid = Grid()
+    """The devices that all reach an instruction that is built here."""
 
     def __init__(self, b: Builder, random: Random) -> None:
         self.b, self.random = b, random

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from xlatools.diagnostics import InputError, did_you_mean
 from xlatools.programs.generate.rules import (  # noqa: F401
+    collectives,
     control,
     elementwise,
     indexing,

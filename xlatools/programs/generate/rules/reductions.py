@@ -45,6 +45,10 @@ def _operation(site: Site, dtype: DType) -> str:
     return site.pick(opcodes)
 
 
+def plain_combiner(site: Site, dtype: DType) -> Computation:
+    return site.b.combiner(_operation(site, dtype), dtype)
+
+
 def combining(site: Site, dtype: DType) -> Combining:
     if dtype.kind in REALS and site.chance(0.1):
         identities = [(identity("maximum", dtype), dtype), (DType.S32.bounds[1], DType.S32)]

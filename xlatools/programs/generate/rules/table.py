@@ -19,6 +19,10 @@ class Rule(NamedTuple):
     """
     build: Build
 
+    @property
+    def spans_devices(self) -> bool:
+        return self.family == "collectives"
+
     def __call__(self, site: Site) -> Node:
         return self.build(site, self.opcode)
 
