@@ -18,7 +18,7 @@ from xlatools.passes.edit import inline, shrink
 from xlatools.passes.edit.excerpt import excerpt, results
 from xlatools.passes.edit.fewer_devices import on_devices, subsets
 from xlatools.passes.edit.regions import in_regions
-from xlatools.passes.edit.shardings import droppable_shardings, without_shardings
+from xlatools.passes.edit.shardings import Shardings, droppable_shardings, without_shardings
 from xlatools.passes.lower.strip import without_metadata
 from xlatools.passes.rewrite import pruned, replace_uses
 from xlatools.shapes import Shape
@@ -69,23 +69,45 @@ def use_earlier_outputs(search: Search) -> None:
             return
 
 
+def _computed(search: Search) -> list[str]:
+    entry = search.module.entry
+    kept = in_regions(entry) | {entry.root.name}
+    return [x.name for x in entry if x.operands and x.name not in kept]
+
+
+def _cut(search: Search, names: Sequence[str], shardings: Shardings) -> Case | None:
+    """With these instructions as parameters, which get their right values."""
+    case = search.case
+    module = excerpt(case.module, [case.module.entry.root.name], set(names))
+    try:
+        new = [name for name in module.signature.names if name not in case.values]
+        return case.edited(module, search.values(case, new), shardings)
+    except EngineError:
+        return None
+
+
 def use_recorded_values(search: Search) -> None:
-    def computed() -> list[str]:
-        entry = search.module.entry
-        kept = in_regions(entry) | {entry.root.name}
-        return [x.name for x in entry if x.operands and x.name not in kept]
+    shardings = search.test.shardings(search.case) if _computed(search) else {}
+    search.in_chunks(partial(_computed, search), lambda names: _cut(search, names, shardings))
 
-    def cut(names: Sequence[str]) -> Case | None:
-        case = search.case
-        module = excerpt(case.module, [case.module.entry.root.name], set(names))
-        try:
-            new = [name for name in module.signature.names if name not in case.values]
-            return case.edited(module, search.values(case, new), shardings)
-        except EngineError:
-            return None
 
-    shardings = search.test.shardings(search.case) if computed() else {}
-    search.in_chunks(computed, cut)
+def fold_constants(search: Search) -> None:
+    """For a fault that needs a constant operand, however that was made."""
+
+    def foldable() -> list[str]:
+        entry, varying = search.module.entry, set[str]()
+        for x in entry:
+            if x.opcode == "parameter" or not varying.isdisjoint(x.operands):
+                varying.add(x.name)
+        names = (name for name in _computed(search) if name not in varying)
+        return [name for name in names if fits_constant(entry.instructions[name].shape)]
+
+    def folded(names: Sequence[str]) -> Case | None:
+        case = _cut(search, names, {})
+        new = [name for name in names if case and name in case.values]
+        return baked(case, new) if case and all(are_same(case.values[x]) for x in new) else None
+
+    search.in_chunks(foldable, folded)
 
 
 def _named(search: Search, *opcodes: str) -> list[str]:
@@ -331,6 +353,7 @@ STAGES: tuple[dict[str, Move], ...] = (
         "opening loops and branches": open_control_flow,
     },
     {
+        "folding constants": fold_constants,
         "using operands": use_operands,
         "dropping loop state": drop_loop_state,
         "emptying callees": empty_callees,
