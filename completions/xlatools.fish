@@ -563,7 +563,7 @@ complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l budget -r -d 'Stop 
 complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l modules -r -d 'Stop after this many modules.'
 complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l ops -r -d 'Only these opcodes, or families of them.'
 complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l from -r -d 'Mutate this module, or those in this folder.'
-complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l partitions -r -d 'Shard each module over N devices.'
+complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l partitions -r -d 'Spread each module over N devices.'
 complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l jobs -s j -r -d 'Processes.'
 complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l json -d 'Print one JSON object.'
 complete -c xlatools -n '__xlatools_at xlatools hlo fuzz' -l verbose -s v -d 'Show XLA'\''s log, and tracebacks.'

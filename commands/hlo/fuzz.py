@@ -47,7 +47,7 @@ def command(
         option("--from", "FILE", "Mutate this module, or those in this folder. Repeatable."),
     ] = None,
     partitions: Annotated[
-        int, option("--partitions", "N", "Shard each module over N devices.")
+        int, option("--partitions", "N", "Spread each module over N devices.")
     ] = 1,
     jobs: Annotated[
         int | None, option("--jobs", "N", "Processes. Default: one a core.", short="-j")
@@ -76,11 +76,17 @@ def command(
     plan = plan_of(runner, output, seconds, modules or inf, names, donors, partitions, jobs)
     with progress() as advance:
         campaign = fuzz(plan, advance)
-    status = 130 if campaign.is_interrupted else int(bool(campaign.findings))
+    status = 130 if campaign.is_interrupted else int(bool(campaign.findings or campaign.unrepeated))
     notes, errors = [], []
     if campaign.lost:
         text = f"{counted(campaign.lost, 'process', 'processes')} died; a lower --jobs saves memory"
         notes.append(Note("lost", text))
+    for failure in campaign.unrepeated:
+        text = (
+            f"the {failure.cause.kind} of {failure.file} never showed again; "
+            "an earlier module may have overwritten memory"
+        )
+        notes.append(Note("unrepeated", text))
     if not status and not campaign.judged:
         declined = campaign.totals.declined.most_common(1)
         hint = declined[0][0] if declined else "raise --budget, or choose other --ops"
@@ -94,17 +100,18 @@ def _show(console: Console, campaign: Campaign) -> None:
         title = f"{cause.kind} in {listed(dict.fromkeys(cause.essence.opcodes))}"
         console.print(
             f"{title}, met {'once' if finding.count == 1 else f'{finding.count:,} times'}",
-            style="yellow" if finding.known else "bold red",
+            style="yellow" if cause.known else "bold red",
         )
         lines = [
-            finding.known and f"known: {finding.known}",
+            cause.known and f"known: {cause.known}",
             finding.message and shortened(finding.message, 200),
+            cause.repeats == "sometimes" and "it does not fail in every run",
             cause.passes and f"right without {' or '.join(cause.passes)}",
             f"{finding.file} ({counted(finding.case.size, 'instruction')}), {finding.report_file}",
         ]
         for line in filter(None, lines):
             console.print(printable(f"  {line}"))
-    totals, known = campaign.totals, sum(bool(finding.known) for finding in campaign.findings)
+    totals, known = campaign.totals, sum(bool(x.cause.known) for x in campaign.findings)
     asides = {
         "inconclusive": totals.inconclusive,
         "declined by the device": totals.declined.total(),

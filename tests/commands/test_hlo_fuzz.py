@@ -10,12 +10,19 @@ def test_a_campaign_on_xla(cli, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_xla_agrees_with_the_reference_on_generated_collectives(cli, tmp_path):
+    words = "hlo fuzz --device cpu --ops collectives --partitions 4 --modules 16 --jobs 1 --json"
+    done = cli(*words.split(), "--output", tmp_path)
+    assert (done.json["modules_tried"], done.json["findings"]) == (16, [])
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
         ("--ops gahter", "gather"),
         ("--budget 0", "--budget"),
         ("--partitions 0", "--partitions"),
+        ("--ops collectives", "--partitions"),
         ("--from missing.hlo", "missing.hlo"),
         ("model.hlo", "--from"),
         ("", "compared with itself"),

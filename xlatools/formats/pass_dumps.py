@@ -57,7 +57,7 @@ def changing_passes(folder: str) -> list[str]:
     coming: dict[str, str] = {}
     for dump in _dumps(folder):
         digest = sha256(dump.path.read_bytes()).digest()
-        if digests.get(dump.module, digest) != digest:
+        if digests.get(dump.module, digest) != digest and dump.after != "pipeline-start":
             found.append(dump.after)
         digests[dump.module], coming[dump.module] = digest, dump.before
         pipelines.add(dump.pipeline)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import ml_dtypes
@@ -10,10 +11,13 @@ import pytest
 from support import FIXTURES, ROOT
 from support.faults import Faulty, WithPasses, case_of, on, oracle_for, raising
 
+from xlatools.diagnostics import EngineError
 from xlatools.engines.reference import ReferenceEngine
 from xlatools.formats.load import loads
 from xlatools.harness.judge import Result
 from xlatools.harness.options import RunOptions
+from xlatools.jobs.fuzz.diagnose import diagnose
+from xlatools.jobs.fuzz.explore import Failure
 from xlatools.jobs.fuzz.faults import is_sound
 from xlatools.jobs.fuzz.job import Plan, fuzz
 from xlatools.jobs.fuzz.known import KNOWN, known_fault
@@ -58,15 +62,70 @@ def test_it_goes_on_after_crashes_and_hangs_and_learns_to_avoid_them(tmp_path, r
     assert done.totals.tried + done.totals.skipped == 36
 
 
-def test_a_failure_that_does_not_show_again_is_kept_whole(tmp_path):
-    faults = [on("transpose", lambda right, x: right == 0)]
+def flaky(fault, fails):
+    """It has the fault in the runs that `fails` names by their number."""
+    runs = count()
 
-    class Once(Faulty):
+    class Flaky(Faulty):
         def run(self, case, timeout=None):
-            return (Faulty(faults.pop()) if faults else ReferenceEngine()).run(case, timeout)
+            return (Faulty(fault) if fails(next(runs)) else ReferenceEngine()).run(case, timeout)
 
-    (finding,) = campaign(Once(None), tmp_path, ["transpose"], 1).findings
-    assert finding.case.is_like(Source(0, ["transpose"]).case(0))
+    return Flaky(None)
+
+
+WRONG = on("transpose", lambda right, x: right == 0)
+CRASH = on("transpose", raising("engine.crash", "XLA crashed while compiling"))
+
+
+@pytest.mark.parametrize("fault", [WRONG, CRASH])
+def test_a_failure_that_never_shows_again_is_saved_but_is_no_finding(tmp_path, fault):
+    done = campaign(flaky(fault, lambda run: run == 0), tmp_path, ["transpose"], 1)
+    (failure,) = done.to_json()["unrepeated"]
+    assert done.findings == []
+    assert loads(Path(failure["file"]).read_text()) == Source(0, ["transpose"]).case(0).module
+
+
+def test_a_failure_that_shows_now_and_then_is_a_finding(tmp_path):
+    device = flaky(WRONG, lambda run: run % 4 == 0)
+    (finding,) = campaign(device, tmp_path, ["transpose"], 1).findings
+    assert finding.to_json()["repeats"] == "sometimes"
+
+
+def test_a_hang_is_reduced_under_a_short_limit_and_confirmed_under_the_full_one(tmp_path):
+    limits = []
+
+    class Hanging(Faulty):
+        def run(self, case, timeout=None):
+            if "reverse" in case.module.opcodes:
+                limits.append(timeout)
+                raise EngineError("engine.timeout", f"XLA timed out after {timeout:g} s")
+            return ReferenceEngine().run(case, timeout)
+
+    (finding,) = campaign(Hanging(None), tmp_path, ["reverse"], 1).findings
+    assert limits == [30, *[3] * (len(limits) - 2), 30]
+    assert "30 s" in finding.message
+
+
+def test_a_fault_that_needs_a_constant_is_reduced_to_one(tmp_path):
+    class Folding(Faulty):
+        def run(self, case, timeout=None):
+            wrong = Faulty(on("negate", lambda right, x: x))
+            return (ReferenceEngine() if case.arrays else wrong).run(case, timeout)
+
+    case = case_of(
+        """ENTRY e { x = s32[1] constant({0}) y = s32[] constant(3)
+        padded = s32[3] pad(x, y), padding=1_1 ROOT z = s32[3] negate(padded) }"""
+    )
+    oracle = oracle_for(Folding(None))
+    found = diagnose(oracle, Failure(0, case, oracle.attempt(case), 0), (), str(tmp_path / "0"), 60)
+    assert [x.opcode for x in found.finding.case.module.entry] == ["constant", "negate"]
+
+
+def test_a_wrong_collective_is_found_on_whichever_device_it_shows(tmp_path):
+    device = Faulty(on("all-gather", lambda right, x: np.flip(right)))
+    source = Source(0, ["all-gather"], 4)
+    done = fuzz(Planted(source, RunOptions(), str(tmp_path), modules=6, device=device))
+    assert {finding.cause.essence.opcodes for finding in done.findings} == {("all-gather",)}
 
 
 def test_what_a_device_declines_is_no_finding(tmp_path):
@@ -133,7 +192,7 @@ def test_a_seed_and_a_number_decide_a_case():
 
 def test_sharded_cases_are_valid_and_await_the_partitioner():
     for number in range(8):
-        spread = spread_of(loads(str(Source(0, (), 6).case(number).module)))
+        spread = spread_of(loads(str(Source(0, ["movement", "reductions"], 6).case(number).module)))
         assert (spread.partitions, spread.is_global) == (6, True)
 
 

@@ -6,6 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -103,6 +104,12 @@ class Oracle:
     @property
     def against_name(self) -> str:
         return "expected" if self.expected else self.against.name
+
+    def within(self, seconds: float) -> Oracle:
+        """One that gives the device at most this time."""
+        hasty = copy(self)
+        hasty.device_timeout = min(self.device_timeout or seconds, seconds)
+        return hasty
 
     def can_judge_parts(self, failure: Outcome) -> bool:
         """Whether the failure can be told in a module that computes other values."""

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 from xlatools.ir import Instruction, Module
 from xlatools.ops import Role, facts
 from xlatools.passes.edit.inline import stepped_through
 from xlatools.shapes import DType
+
+Repeats = Literal["always", "sometimes", "never"]
+"""How a failure fares when its module runs again."""
 
 
 def _type_group(dtype: DType) -> str:
@@ -74,16 +78,25 @@ def _types(instructions: list[Instruction]) -> frozenset[str]:
 class Cause:
     kind: str
     essence: Outline
+    known: str | None = None
+    """The known fault or rewrite that it is a case of."""
     label: str | None = None
-    """What settles it by itself: a known fault, or the words of an error."""
+    """The words of its error."""
     passes: tuple[str, ...] = ()
+    repeats: Repeats = "always"
 
     def is_like(self, other: Cause) -> bool:
-        if self.label or other.label:
-            return self.label == other.label
+        if self.known or other.known:
+            return self.known == other.known
         if self.kind != other.kind:
             return False
-        if not (self.passes and other.passes):
-            return self.passes == other.passes and self.essence == other.essence
-        is_near = self.essence.opcodes == other.essence.opcodes
-        return is_near and not set(self.passes).isdisjoint(other.passes)
+        if self.label and self.label == other.label:
+            return True
+        ours, theirs = self.essence, other.essence
+        if ours.opcodes != theirs.opcodes:
+            return False
+        if self.passes or other.passes:
+            return not set(self.passes).isdisjoint(other.passes)
+        # A back end that lacks a case for an unusual type crashes, whatever the other types are.
+        lacks_type = self.kind == "crash" and ours.types & theirs.types & _UNUSUAL
+        return self.label == other.label and bool(lacks_type or ours.types == theirs.types)

@@ -18,20 +18,20 @@ from xlatools.jobs.debug.partitioner import is_partitioner_wrong
 from xlatools.jobs.debug.reduce.job import Reduction, reduce
 from xlatools.jobs.debug.reduce.moves import STAGES, Move
 from xlatools.jobs.debug.reduce.search import OutOfTime
-from xlatools.jobs.debug.trial import Oracle, Outcome
-from xlatools.jobs.fuzz.causes import Cause, Outline
+from xlatools.jobs.debug.trial import Oracle
+from xlatools.jobs.fuzz.causes import Cause, Outline, Repeats
 from xlatools.jobs.fuzz.explore import Failure, label_of
 from xlatools.jobs.fuzz.faults import FaultTest, fast_math
 from xlatools.jobs.fuzz.known import known_fault
-from xlatools.ops import facts
-from xlatools.passes.edit.excerpt import beyond
-from xlatools.passes.edit.shardings import shardings_in
 from xlatools.runtime.scratch import Scratch
 from xlatools.values.compare import Comparison
 
-_COSTLY = ("crash", "hang")
-"""After a crash a worker must start again, and a hang takes the whole time limit."""
-_MOST_TRIALS = {"mismatch": 100, "error": 60, "crash": 8, "hang": 4}
+_MOST_TRIALS = {"mismatch": 100, "error": 60, "crash": 40, "hang": 6}
+_LEAST_SECONDS, _PATIENCE = 3.0, 10
+"""A changed module, or one that lacks a pass, gets this many times the time that the failure took."""
+_MOST_RUNS = 8
+_COPY_INSERTION = "copy-insertion"
+"""Without it, results are undefined, and one that is a constant never arrives."""
 _ROUGH_STAGES = STAGES[:3]
 _ALL_STAGES = STAGES[:-1]
 """The last would turn arguments into constants, which hides whether constants matter."""
@@ -46,7 +46,6 @@ class Finding:
     file: str
     message: str | None
     comparison: Comparison | None
-    known: str | None
     report: str
     count: int = 1
 
@@ -66,7 +65,8 @@ class Finding:
             "kind": self.cause.kind,
             "passes": list(self.cause.passes),
             "count": self.count,
-            "known": self.known,
+            "known": self.cause.known,
+            "repeats": self.cause.repeats,
             "opcodes": list(self.cause.essence.opcodes),
             "instructions": self.case.size,
             "message": self.message,
@@ -86,33 +86,46 @@ def diagnose(
     oracle: Oracle, failure: Failure, seen: Collection[Cause], stem: str, seconds: float
 ) -> Diagnosis | None:
     """None for a hang that does not show again. The names of the files start with `stem`."""
-    reducer = _Reducer(oracle, failure, time.monotonic() + seconds)
+    usual = 0 if failure.kind == "hang" else failure.seconds
+    hasty = oracle.within(max(_LEAST_SECONDS, _PATIENCE * usual))
+    reducer = _Reducer(hasty, failure, time.monotonic() + seconds)
+    small = whole = Reduction(failure.case, failure.kind, failure.outcome, 0, 0, "budget", "")
+    rough, is_minimal = None, False
     try:
-        small = _isolated(oracle, failure) or reducer.reduced(failure.case, _ROUGH_STAGES)
-        if (rough := _cause(small)) in seen:
+        small = reducer.reduced(failure.case, _ROUGH_STAGES)
+        is_minimal = small.ending == "finished"
+        if (rough := _cause(small, is_minimal)) in seen:
             return Diagnosis(rough, None)
-        if small.ending == "finished" and failure.kind not in _COSTLY:
+        if is_minimal:
             small = reducer.reduced(small.case, _ALL_STAGES)
-        cause = _cause(small, _guilty_passes(oracle, small))
     except XlatoolsError as error:
         if error.rule != "reduce.no-failure" and not isinstance(error, EngineError):
             raise
-        if failure.kind == "hang":  # the machine was busy
-            return None
-        # A fault that reads stray memory shows only now and then. It is kept as it is.
-        small = _as_reduction(failure.case, failure.outcome)
-        essence = Outline.essence(failure.case.module)
-        rough = cause = Cause(failure.kind, essence, f"unsteady {failure.kind}")
+    small, repeats = _run_again(oracle, small)
+    if repeats == "never" and small is not whole:
+        (small, repeats), rough, is_minimal = _run_again(oracle, whole), None, False
+    if repeats == "never" and small.failure == "hang":  # the machine was busy
+        return None
+    passes = _guilty_passes(hasty, small) if repeats == "always" else ()
+    cause = replace(_cause(small, is_minimal, passes), repeats=repeats)
     opcodes = list(dict.fromkeys(cause.essence.opcodes))[:3]
     file = f"{stem}-{'-'.join([cause.kind, *opcodes])}.hlo"
     small = replace(small, output=file, instructions_before=failure.case.size)
     outcome, report = small.outcome, bug_report(small, reducer.test)
     assert outcome
-    known = _known(small, cause.passes)
     finding = Finding(
-        cause, small.case, failure.number, file, outcome.message, outcome.comparison, known, report
+        cause, small.case, failure.number, file, outcome.message, outcome.comparison, report
     )
-    return Diagnosis(rough, finding)
+    return Diagnosis(rough or cause, finding)
+
+
+def _run_again(oracle: Oracle, small: Reduction) -> tuple[Reduction, Repeats]:
+    """With all the time that the user allows. A fault that reads stray memory may need many runs."""
+    assert small.outcome
+    for run in range(1 if small.failure == "hang" else _MOST_RUNS):
+        if outcome := oracle.repeats(small.case, small.outcome):
+            return replace(small, outcome=outcome), "sometimes" if run else "always"
+    return small, "never"
 
 
 class _Reducer:
@@ -139,26 +152,6 @@ class _Reducer:
             raise OutOfTime
 
 
-def _as_reduction(case: Case, outcome: Outcome) -> Reduction:
-    return Reduction(case, outcome.kind, outcome, case.size, 0, "finished", "")
-
-
-def _isolated(oracle: Oracle, failure: Failure) -> Reduction | None:
-    """The first instruction that crashes or hangs alone, or with its operands.
-
-    Of all these trials, only the one that fails is costly.
-    """
-    case = failure.case
-    entry = case.module.entry
-    for depth in range(3 if failure.kind in _COSTLY else 0):
-        for x in (x for x in entry if x.operands and not facts(x.opcode).is_plumbing):
-            cut = [name for name in beyond(entry, x.name, depth) if name not in case.values]
-            part = case.part([x.name], oracle.values(case, cut), shardings_in(entry))
-            if (outcome := oracle.attempt(part, compared=False)).kind == failure.kind:
-                return _as_reduction(part, outcome)
-    return None
-
-
 def _guilty_passes(oracle: Oracle, reduction: Reduction) -> tuple[str, ...]:
     if not oracle.device.compiles or reduction.failure == "hang":
         return ()
@@ -167,15 +160,14 @@ def _guilty_passes(oracle: Oracle, reduction: Reduction) -> tuple[str, ...]:
         return (PARTITIONER,)
     names = [x for x in guilty_passes.passes_at_work(oracle, reduction.case) if x != PARTITIONER]
     suspects = names[-2:] if reduction.failure == "crash" else names
+    if reduction.failure == "mismatch":
+        suspects = [name for name in suspects if name != _COPY_INSERTION]
     return tuple(guilty_passes.curing_passes(oracle, reduction.case, suspects, lambda doing: None))
 
 
-def _known(reduction: Reduction, passes: Collection[str]) -> str | None:
-    assert reduction.outcome
-    return fast_math(reduction.outcome) or known_fault(reduction.case, reduction.failure, passes)
-
-
-def _cause(reduction: Reduction, passes: tuple[str, ...] = ()) -> Cause:
-    assert reduction.outcome
-    label = _known(reduction, passes) or label_of(reduction.outcome)
-    return Cause(reduction.failure, Outline.essence(reduction.case.module), label, passes)
+def _cause(reduction: Reduction, is_minimal: bool, passes: tuple[str, ...] = ()) -> Cause:
+    """A case that is not minimal may hold a known fault's instruction, and fail for another reason."""
+    case, kind, outcome = reduction.case, reduction.failure, reduction.outcome
+    assert outcome
+    known = fast_math(outcome) or (known_fault(case, kind, passes) if is_minimal else None)
+    return Cause(kind, Outline.essence(case.module), known, label_of(outcome), passes)

@@ -6,6 +6,7 @@ Most of a small compile is fixed cost, so the device gets a batch as one module.
 from __future__ import annotations
 
 import re
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -24,12 +25,15 @@ from xlatools.passes.edit.side_by_side import side_by_side
 
 _TYPE = re.compile(r"\b(pred|bf|[sufc])(?:(?<=f)em\w*)?\b")
 """What a signature, which has no digits, keeps of an element type."""
+_QUOTED_NAME = re.compile(r'"[a-z][a-z-]*(?=[.\d]*")')
+_BATCH_SECONDS = 10.0
 
 
 class Failure(NamedTuple):
     number: int
     case: Case
     outcome: Outcome
+    seconds: float
 
     @property
     def kind(self) -> str:
@@ -76,8 +80,10 @@ class _Entry(NamedTuple):
 
 def label_of(outcome: Outcome) -> str | None:
     """What tells a failure's cause without a reduction."""
-    is_telling = outcome.kind == "error" or (outcome.kind == "crash" and ":" in outcome.signature)
-    return _TYPE.sub("", outcome.signature) if is_telling else fast_math(outcome)
+    if outcome.kind == "crash" and ":" in outcome.signature:
+        # One check may cover a whole pass, so the instruction that it names counts too.
+        return "".join([outcome.signature, *_QUOTED_NAME.findall(outcome.message or "")[:1]])
+    return _TYPE.sub("", outcome.signature) if outcome.kind == "error" else fast_math(outcome)
 
 
 def explore(oracle: Oracle, source: Source, numbers: range, hazards: Sequence[Hazard]) -> Explored:
@@ -96,7 +102,7 @@ def explore(oracle: Oracle, source: Source, numbers: range, hazards: Sequence[Ha
             continue
         found.tried += 1
         found.risked.update(hazard.outline for hazard in risks)
-        if risks:
+        if risks or len(case.arguments) > 1:
             _alone(oracle, number, case, found)
         else:
             together.append(entry)
@@ -111,7 +117,7 @@ def _together(oracle: Oracle, entries: Sequence[_Entry], found: Explored) -> Non
         return
     cases = [entry.case for entry in entries]
     batch = Case.of(side_by_side([x.module for x in cases]), [a for x in cases for a in x.arrays])
-    outcome, suspects = oracle.attempt(batch, compared=False), []
+    outcome, suspects = oracle.within(_BATCH_SECONDS).attempt(batch, compared=False), []
     if outcome.is_fine:
         outputs = iter(outcome.got)
         for entry in entries:
@@ -134,14 +140,16 @@ def _together(oracle: Oracle, entries: Sequence[_Entry], found: Explored) -> Non
 
 def _alone(oracle: Oracle, number: int, case: Case, found: Explored) -> bool:
     """Whether it fails."""
+    start = time.monotonic()
     outcome = oracle.attempt(case)
+    seconds = time.monotonic() - start
     if is_declined(outcome) or outcome.kind == "invalid":
         found.declined[outcome.message or ""] += 1
     elif outcome.kind == "inconclusive":
         found.inconclusive += 1
     elif not outcome.is_fine:
         if is_sound(case, outcome):
-            found.failures.append(Failure(number, case, replace(outcome, result=None)))
+            found.failures.append(Failure(number, case, replace(outcome, result=None), seconds))
         else:
             found.inconclusive += 1
     return not outcome.is_fine

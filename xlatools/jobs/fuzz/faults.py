@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from xlatools.diagnostics import EngineError
+from xlatools.diagnostics import EngineError, InputError
 from xlatools.engines.case import Case
 from xlatools.engines.reference import interpret
 from xlatools.ir import Module
@@ -102,7 +102,7 @@ def is_sound(case: Case, outcome: Outcome) -> bool:
     careless = partial(_Careless, generator=np.random.default_rng(0))
     for _ in range(_EVALUATIONS):
         try:
-            others = interpret(case, careless)[0]
+            others = interpret(case, careless)[outcome.replica or 0]
         except EngineError:
             return False
         if not (wrong := [(i, x) for i, x in wrong if _is_same(others[i][x.index], x.expected)]):
@@ -117,6 +117,12 @@ def _is_same(x: Array, y: Array) -> bool:
 
 class FaultTest(DeviceTest):
     """A reduction must not trade a fault for something that is none, or for a known rewrite."""
+
+    def begin(self, case: Case) -> tuple[Case, str]:
+        start, kind = super().begin(case)
+        if start is not case and not is_sound(start, self.failure):
+            raise InputError("reduce.no-failure", "the piece that an audit points to has no fault")
+        return start, kind
 
     def shown_by(self, case: Case) -> Case | None:
         if super().shown_by(case) is None:

@@ -34,7 +34,7 @@ from xlatools.text import counted
 _BATCH = 12
 _DEVICE_SECONDS = 30.0
 _LEAST_REDUCING_SECONDS = 5.0
-_SHARE_FOR_LOOKALIKES = 0.1
+_SHARE_FOR_LOOKALIKES = 0.05
 """Of the time spent exploring, for reducing failures that may well be findings again."""
 _MOST_WAITING = 200
 
@@ -71,7 +71,11 @@ def plan_of(
     jobs: int | None,
 ) -> Plan:
     """Raises InputError or EngineError for what would stop the campaign, or make it pointless."""
-    opcodes = [rule.opcode for rule in rules_named(ops)] if ops else []
+    rules = rules_named(ops) if ops else []
+    if (files or partitions == 1) and any(rule.spans_devices for rule in rules):
+        hint = "give --partitions 2 or more, and no --from"
+        raise InputError("usage", "collectives need new modules on several devices", hint)
+    opcodes = [rule.opcode for rule in rules]
     require_simulable(partitions)
     source = Source(runner.options.seed, ops, partitions, read_donors(files, opcodes))
     device, against = runner.engines
@@ -131,6 +135,8 @@ class Campaign:
     findings: list[Finding] = field(default_factory=list)
     unreduced: int = 0
     """Failures that look like findings, and that there was no time for."""
+    unrepeated: list[Finding] = field(default_factory=list)
+    """Failures that never showed again. An earlier module may have overwritten memory."""
     lost: int = 0
     """Tasks whose process was killed."""
     seconds: float = 0.0
@@ -152,6 +158,7 @@ class Campaign:
             "seconds": round(self.seconds, 1),
             "interrupted": self.is_interrupted,
             "findings": [finding.to_json() for finding in self.findings],
+            "unrepeated": [failure.to_json() for failure in self.unrepeated],
         }
 
 
@@ -226,6 +233,9 @@ class _Scheduler:
         if result is None:
             self.campaign.totals.inconclusive += 1
             return
+        if result.finding and result.finding.cause.repeats == "never":
+            self.campaign.unrepeated.append(_written(result.finding))
+            return
         if result.finding is None:
             self.seen[result.rough].count += 1
         else:
@@ -249,10 +259,14 @@ class _Scheduler:
             if finding.cause.is_like(new.cause):
                 finding.count += 1
                 return finding
-        self.campaign.findings.append(new)
-        write_case(new.case, new.file)
-        write_file(new.report_file, new.report)
+        self.campaign.findings.append(_written(new))
         return new
+
+
+def _written(finding: Finding) -> Finding:
+    write_case(finding.case, finding.file)
+    write_file(finding.report_file, finding.report)
+    return finding
 
 
 def fuzz(plan: Plan, advance: Callable[[str], None] = lambda doing: None) -> Campaign:
@@ -280,6 +294,6 @@ def fuzz(plan: Plan, advance: Callable[[str], None] = lambda doing: None) -> Cam
     except KeyboardInterrupt:
         campaign.is_interrupted = True
     campaign.unreduced += len(scheduler.waiting)
-    campaign.findings.sort(key=lambda finding: (finding.known is not None, finding.number))
+    campaign.findings.sort(key=lambda finding: (finding.cause.known is not None, finding.number))
     campaign.seconds = time.monotonic() - start
     return campaign

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from xlatools.analysis.domains import Domains
@@ -10,12 +11,14 @@ from xlatools.harness.arguments import slots_of
 from xlatools.jobs.fuzz.mutants import Donor, mutant
 from xlatools.jobs.fuzz.shardings import sharded
 from xlatools.passes.edit.excerpt import excerpt
-from xlatools.programs.generate.modules import generate
-from xlatools.programs.generate.rules import rules_named
+from xlatools.passes.edit.shardings import spread_like
+from xlatools.programs.generate.modules import generate, generate_spanning
+from xlatools.programs.generate.rules import Rule, rules_named
 from xlatools.values.domain import FREE
 from xlatools.values.fills import edge_array, random_array
 
 _EDGE_SHARE = 0.6
+_SPANNING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -28,17 +31,31 @@ class Source:
 
     def case(self, number: int) -> Case:
         random, rules = Random(f"{self.seed} {number}"), rules_named(self.ops)
+        spans = self._spans_devices(random, rules)
         if self.donors:
-            module, asked = mutant(random.choice(self.donors), random, rules)
+            made = mutant(random.choice(self.donors), random, rules)
         else:
-            module, asked = generate(random, rules, self.partitions)
-        module = excerpt(module, [module.entry.root.name])
+            made = (generate_spanning if spans else generate)(random, rules, self.partitions)
+        module = excerpt(made.module, [made.module.entry.root.name])
         module = replace(module, name=f"fuzz_{self.seed}_{number}")
-        slots, domains = slots_of(module), Domains(module, binding=True).parameters
-        has_edges, arrays = random.random() < _EDGE_SHARE, []
-        for slot, needed in zip(slots, domains, strict=True):
-            drawing = slot.shape, random.getrandbits(32), asked.get(slot.name, FREE) & needed
-            arrays.append(edge_array(*drawing, len(slots)) if has_edges else random_array(*drawing))
-        if self.partitions > 1:
+        if spans:
+            module = spread_like(module, made.module)
+        slots, needs = slots_of(module), Domains(module, binding=True).parameters
+        domains = [made.domains.get(x.name, FREE) & y for x, y in zip(slots, needs, strict=True)]
+        draw = (
+            partial(edge_array, among=len(slots)) if random.random() < _EDGE_SHARE else random_array
+        )
+        arguments = [
+            [draw(x.shape, random.getrandbits(32), y) for x, y in zip(slots, domains, strict=True)]
+            for _ in range(self.partitions if spans else 1)
+        ]
+        if self.partitions > 1 and not spans:
             module = sharded(module, self.partitions, random)
-        return Case.of(module, arrays)
+        return Case(module, arguments)
+
+    def _spans_devices(self, random: Random, rules: Sequence[Rule]) -> bool:
+        """Whether the module is to have collectives of its own, and no shardings."""
+        spanning = [rule.spans_devices for rule in rules]
+        if self.partitions == 1 or self.donors or not any(spanning):
+            return False
+        return all(spanning) or random.random() < _SPANNING_SHARE
