@@ -96,11 +96,19 @@ class Pool(Generic[Task, Reply]):
 def serve(descriptor: int) -> None:
     """A job's own side."""
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError), Connection(descriptor) as pipe:
-        run, shared, show_log = pipe.recv()
+    with Connection(descriptor) as pipe:
+        run, shared, show_log = _with_parent(pipe.recv)
         show_logs(show_log)
         while True:
-            pipe.send(run(pipe.recv(), shared))
+            _with_parent(partial(pipe.send, run(_with_parent(pipe.recv), shared)))
+
+
+def _with_parent(talk: Callable[[], Any]) -> Any:
+    """It ends quietly if the parent is gone. The same errors from a task must be seen."""
+    try:
+        return talk()
+    except (EOFError, ConnectionError):
+        sys.exit()
 
 
 def _exit_with_parent() -> None:

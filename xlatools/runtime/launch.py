@@ -108,7 +108,8 @@ class ForkServer:
         deadline = None if timeout is None else time.monotonic() + timeout
         with suppress(EOFError, ConnectionError):
             if self.is_open:
-                return int(wire.receive(self._socket.fileno(), deadline))
+                wire.ready([self._socket.fileno()], deadline)  # a message is never read in part
+                return int(wire.receive(self._socket.fileno()))
         return -signal.SIGKILL
 
     def stop(self) -> None:
