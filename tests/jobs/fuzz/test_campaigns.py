@@ -16,6 +16,7 @@ from xlatools.engines.reference import ReferenceEngine
 from xlatools.formats.load import loads
 from xlatools.harness.judge import Result
 from xlatools.harness.options import RunOptions
+from xlatools.jobs.debug.trial import Outcome
 from xlatools.jobs.fuzz.diagnose import diagnose
 from xlatools.jobs.fuzz.explore import Failure
 from xlatools.jobs.fuzz.faults import is_sound
@@ -145,6 +146,30 @@ def test_the_sign_of_a_zero_is_no_fault(x, is_fault):
     assert (outcome.kind, is_sound(case, outcome)) == ("mismatch", is_fault)
 
 
+def test_the_sign_of_all_nans_together_is_no_fault():
+    case = case_of(
+        """before { a = f32[] parameter(0) b = f32[] parameter(1)
+        ROOT c = pred[] compare(a, b), direction=GT, type=TOTALORDER }
+        ENTRY e { x = f32[12] parameter(0) y = f32[12] asin(x)
+        ROOT z = f32[12] sort(y), dimensions={0}, is_stable=true, to_apply=before }""",
+        np.arange(12, dtype=np.float32),
+    )
+    flipped = on("asin", lambda right, x: np.where(np.isnan(right), -right, right))
+    outcome = oracle_for(Faulty(flipped)).attempt(case)
+    assert (outcome.kind, is_sound(case, outcome)) == ("mismatch", False)
+
+
+def test_a_nan_that_only_an_overflow_makes_is_no_fault():
+    case = case_of(
+        """ENTRY e { x = f32[] parameter(0) y = f32[] parameter(1)
+        q = f32[] divide(x, y) ROOT z = f32[] divide(q, q) }""",
+        np.float32(7),
+        np.float32(1.2e-38),
+    )
+    outcome = oracle_for(Faulty(on("divide", lambda right, x, y: np.float32(1)))).attempt(case)
+    assert (outcome.kind, is_sound(case, outcome)) == ("mismatch", False)
+
+
 def test_a_pole_of_a_complex_function_is_left_open():
     case = case_of(
         "ENTRY e { x = c64[2] parameter(0) ROOT y = c64[2] atan(x) }", np.complex64([1j, 2])
@@ -213,5 +238,16 @@ def test_the_known_faults_are_those_of_the_manual():
 @pytest.mark.parametrize(("exponent", "is_known"), [(257, True), (5, False)])
 def test_a_fault_is_known_by_its_values_too(exponent, is_known):
     text = "ENTRY e { x = s32[] parameter(0) n = s32[] parameter(1) ROOT y = s32[] power(x, n) }"
-    row = known_fault(case_of(text, np.int32(32768), np.int32(exponent)), "mismatch", ())
+    row = known_fault(case_of(text, np.int32(32768), np.int32(exponent)), Outcome("mismatch"), ())
     assert row == ("Integer `power` with an exponent of 64 or more" if is_known else None)
+
+
+@pytest.mark.parametrize(("opcode", "is_known"), [("power", True), ("negate", False)])
+def test_a_known_fault_must_feed_the_wrong_output(opcode, is_known):
+    case = case_of(
+        """ENTRY e { x = s32[] parameter(0) y = s32[] power(x, x) z = s32[] negate(x)
+        ROOT both = (s32[], s32[]) tuple(y, z) }""",
+        np.int32(77),
+    )
+    outcome = oracle_for(Faulty(on(opcode, lambda right, *_: right + 1))).attempt(case)
+    assert bool(known_fault(case, outcome, ())) == is_known

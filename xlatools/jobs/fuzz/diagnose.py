@@ -169,5 +169,5 @@ def _cause(reduction: Reduction, is_minimal: bool, passes: tuple[str, ...] = ())
     """A case that is not minimal may hold a known fault's instruction, and fail for another reason."""
     case, kind, outcome = reduction.case, reduction.failure, reduction.outcome
     assert outcome
-    known = fast_math(outcome) or (known_fault(case, kind, passes) if is_minimal else None)
+    known = fast_math(outcome) or (known_fault(case, outcome, passes) if is_minimal else None)
     return Cause(kind, Outline.essence(case.module), known, label_of(outcome), passes)

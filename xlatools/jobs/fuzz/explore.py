@@ -80,6 +80,8 @@ class _Entry(NamedTuple):
 
 def label_of(outcome: Outcome) -> str | None:
     """What tells a failure's cause without a reduction."""
+    if outcome.kind == "crash" and "(SIGFPE)" in (outcome.message or ""):
+        return f"{outcome.signature} in an integer division"
     if outcome.kind == "crash" and ":" in outcome.signature:
         # One check may cover a whole pass, so the instruction that it names counts too.
         return "".join([outcome.signature, *_QUOTED_NAME.findall(outcome.message or "")[:1]])

@@ -26,7 +26,7 @@ from xlatools.values.deferred import Array, Value, np
 SECONDS = 5
 """For one evaluation by the reference. A generated module takes milliseconds."""
 
-_EVALUATIONS = 24
+_EVALUATIONS = 48
 _DECLINED = re.compile(
     r"UNIMPLEMENTED|not (yet )?(implemented|supported)|unsupported|unimplemented"
     r"|while (parsing|converting)|loc\(|failed after pipeline-start",
@@ -58,7 +58,9 @@ class _Careless(Widening):
         if op.role in (Role.LEAF, Role.VIEW, Role.CONTROL) or not op.shape.is_array:
             return super().step(op, operands)
         if self.generator.random() < 0.5:
-            change = _saturated if op.rounds and op.opcode != "convert" else _flushed
+            change = _flushed
+            if op.rounds and op.opcode != "convert":
+                change = _saturated if self.generator.random() < 0.5 else _tamed
             operands = [_by_parts(x, change) for x in operands]
         result = super().step(op, operands)
         if self.generator.random() < 0.5:
@@ -66,8 +68,9 @@ class _Careless(Widening):
         return _by_parts(result, self.with_any_signs)
 
     def with_any_signs(self, x: Array) -> Array:
-        wide = widened(x)
-        flips = ((wide == 0) | np.isnan(wide)) & (self.generator.random(x.shape) < 0.5)
+        """Often all flip together, as they do on a device."""
+        wide, share = widened(x), self.generator.choice([0, 0.5, 1])
+        flips = ((wide == 0) | np.isnan(wide)) & (self.generator.random(x.shape) < share)
         return cast(np.where(flips, -wide, wide), dtype_of(x))
 
 
@@ -80,6 +83,13 @@ def _saturated(x: Array) -> Array:
     info, wide = float_info(dtype_of(x)), in_double(x)
     is_huge, is_tiny = wide**2 > float(info.max), wide**2 < float(info.smallest_normal)
     return cast(np.select([is_huge, is_tiny], [wide * np.inf, wide * 0], wide), dtype_of(x))
+
+
+def _tamed(x: Array) -> Array:
+    """So small that no product overflows, as none may if arithmetic is regrouped."""
+    limit = float(float_info(dtype_of(x)).max) ** 0.5
+    wide = in_double(x)
+    return cast(np.where(np.abs(wide) > limit, np.sign(wide) * limit / 4, wide), dtype_of(x))
 
 
 def _by_parts(x: Array, change: Callable[[Array], Array]) -> Array:

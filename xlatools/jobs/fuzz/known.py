@@ -6,11 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from xlatools.analysis.flow import Taint
 from xlatools.diagnostics import EngineError
 from xlatools.engines.case import Case
 from xlatools.engines.reference import ReferenceEngine
 from xlatools.ir import Computation, Instruction
+from xlatools.jobs.debug.trial import Outcome
 from xlatools.jobs.fuzz.faults import SECONDS
+from xlatools.ops.distributed.spread import spread_of
 from xlatools.shapes import DType
 from xlatools.values.arrays import cast, dtype_of, widened
 from xlatools.values.deferred import Array, Value, np
@@ -22,6 +25,7 @@ class Step(NamedTuple):
     within: Computation
     instruction: Instruction
     arrays: Sequence[Value]
+    devices: int
 
     @property
     def dtype(self) -> DType:
@@ -30,6 +34,11 @@ class Step(NamedTuple):
 
     def values(self, position: int) -> Array:
         return widened(self.arrays[position])
+
+    def flushed(self, position: int) -> Array:
+        """The real parts, with zeros for subnormal numbers."""
+        x = self.values(position).real
+        return np.where(np.abs(x) < np.finfo(x.dtype).smallest_normal, 0, x)
 
     def has(self, key: str, text: str) -> bool:
         return text in self.instruction.attributes.get(key, "")
@@ -46,6 +55,7 @@ class Known(NamedTuple):
     row: str
     """Its case in the table "Where XLA is wrong"."""
     opcodes: str
+    """Empty for any."""
     applies: Callable[[Step], object]
     kinds: str = "mismatch"
     needs_pass: str | None = None
@@ -73,6 +83,15 @@ def _has_a_high_unsigned_start(step: Step) -> bool:
 
 def _counts_unsigned(step: Step) -> bool:
     return any(x.is_scalar and x.dtype.kind == "unsigned" for x in step.instruction.shape.leaves())
+
+
+def _has_a_huge_constant_index(step: Step) -> bool:
+    indices = step.arrays[2 if step.instruction.opcode == "dynamic-update-slice" else 1 :]
+    return step.is_constant() and any((widened(x) >= 1 << 63).any() for x in indices)
+
+
+def _is_packed(dtype: DType) -> bool:
+    return dtype is not DType.PRED and dtype.bits < 8
 
 
 _COUNTDOWN = "`while` that counts an unsigned constant down"
@@ -123,7 +142,7 @@ KNOWN = (
     Known(
         "Complex `maximum` and `minimum` with equal real parts",
         "maximum minimum",
-        lambda s: s.dtype.is_complex and (s.values(0).real == s.values(1).real).any(),
+        lambda s: s.dtype.is_complex and (s.flushed(0) == s.flushed(1)).any(),
     ),
     Known(
         "Complex `power` of 0 to 1+1i",
@@ -145,7 +164,12 @@ KNOWN = (
         "convolution",
         lambda s: s.dtype is DType.F8E8M0FNU and s.has("window", "pad="),
     ),
-    Known("`scatter` that has one array as two of its inputs", "scatter", _repeats_an_input),
+    Known(
+        "`scatter` that has one array as two of its inputs",
+        "scatter",
+        _repeats_an_input,
+        "mismatch crash hang",
+    ),
     Known(_COUNTDOWN, "while", _counts_unsigned, needs_pass="while-loop-trip-count-annotator"),
     Known(_COUNTDOWN, "while", _counts_unsigned, "error crash", "constant_folding"),
     Known(
@@ -160,22 +184,47 @@ KNOWN = (
         needs_pass="constant_folding",
     ),
     Known(
-        "`gather` of constants, with a `u64` index from 2⁶³ up",
-        "gather",
-        lambda s: s.is_constant() and (s.values(1) >= 1 << 63).any(),
+        "`gather` or a dynamic slice or update of constants, with a `u64` index from 2⁶³ up",
+        "gather dynamic-slice dynamic-update-slice",
+        _has_a_huge_constant_index,
         needs_pass="constant_folding",
     ),
     Known(
-        "Complex `acosh` and `atanh`; on 0.10.2, other inverse and hyperbolic functions too",
+        "Complex `acosh`, `asinh` and `atanh`; on 0.10.2, other inverse and hyperbolic functions too",
         "acosh atanh asinh asin acos sinh cosh",
         lambda s: s.dtype.is_complex,
         "crash",
     ),
     Known(
-        "`convert` of a complex `iota` to a real type",
+        "`convert` of a complex constant or `iota` to a real type",
         "convert",
-        lambda s: s.dtype.is_complex and s.sources(slice(1))[-1].opcode == "iota",
+        lambda s: (
+            s.dtype.is_complex and not s.instruction.shape.dtype.is_complex and s.is_constant()
+        ),
         "crash",
+    ),
+    Known(
+        "`abs` of a complex `iota`",
+        "abs",
+        lambda s: s.dtype.is_complex and s.is_constant(),
+        "crash",
+    ),
+    Known(
+        "`atan2` of two zeros or subnormal numbers",
+        "atan2",
+        lambda s: s.dtype.is_float and ((s.flushed(0) == 0) & (s.flushed(1) == 0)).any(),
+    ),
+    Known(
+        "`reduce` of several arrays, of which one has under 8 bits",
+        "reduce",
+        lambda s: len(s.arrays) > 2 and any(_is_packed(dtype_of(x)) for x in s.arrays),
+        "error",
+    ),
+    Known(
+        "A collective on 2-bit integers, also one that the partitioner makes",
+        "",
+        lambda s: s.devices > 1 and any(x.dtype.bits == 2 for x in s.instruction.shape.arrays()),
+        "mismatch crash",
     ),
     Known(
         "Integer `divide` or `remainder` of constants by 0",
@@ -194,20 +243,30 @@ KNOWN = (
 )
 
 
-def known_fault(case: Case, kind: str, passes: Collection[str]) -> str | None:
+def known_fault(case: Case, outcome: Outcome, passes: Collection[str]) -> str | None:
     """The row of a fault that the case is of. `passes` are those without which it is right."""
-    rows: list[str] = []
+    rows: dict[str, str] = {}
+    devices = spread_of(case.module).devices
+    possible = [
+        known
+        for known in KNOWN
+        if outcome.kind in known.kinds.split() and known.needs_pass in (None, *passes)
+    ]
 
     def observer(within: Computation, x: Instruction, arrays: Sequence[Value], _: Value) -> None:
-        rows.extend(
-            known.row
-            for known in KNOWN
-            if x.opcode in known.opcodes.split()
-            and kind in known.kinds.split()
-            and known.needs_pass in (None, *passes)
-            and known.applies(Step(within, x, arrays))
-        )
+        for known in possible:
+            is_meant = x.opcode in known.opcodes.split() or not known.opcodes
+            if is_meant and known.applies(Step(within, x, arrays, devices)):
+                rows.setdefault(x.name, known.row)
 
     with suppress(EngineError):
         ReferenceEngine().observe(case, observer, SECONDS)
-    return rows[0] if rows else None
+    return next((row for name, row in rows.items() if _explains(case, outcome, name)), None)
+
+
+def _explains(case: Case, outcome: Outcome, name: str) -> bool:
+    """Whether the instruction feeds a wrong output, if the failure is one."""
+    if outcome.comparison is None:
+        return True
+    fed = Taint(case.module, lambda op: op.instruction.name == name).outputs
+    return any(not outcome.comparison.outputs[i].ok for i in fed)
