@@ -251,6 +251,30 @@ class TestWhatXlaLeavesOpen:
         assert verdict(text, [x], [np.full(dims, 256, x.dtype)]).status == "rounding"
         assert verdict(text, [x], [np.full(dims, 1400, x.dtype)]).status == "mismatch"
 
+    @pytest.mark.parametrize(
+        ("call", "z", "error"),
+        [
+            ("power(z, z)", 4 + 8j, 3.3e-15j),
+            ("atanh(z)", -0.0539j, 1.2e-16),
+            ("sinh(z)", 1e-3, 1.2e-16),
+        ],
+    )
+    def test_a_complex_function_may_err_as_its_usual_formula_does(self, call, z, error):
+        text = entry(f"z = c128[] parameter(0)\nROOT y = c128[] {call}")
+        z = np.complex128(z)
+        right = {"p": z**z, "a": np.arctanh(z), "s": np.sinh(z)}[call[0]]
+        assert verdict(text, [z], [right + error]).ok
+        assert not verdict(text, [z], [right + 100 * error]).ok
+
+    def test_products_that_overflow_both_ways_may_sum_to_an_infinity(self):
+        text = entry(
+            "x = f64[2] parameter(0)\ny = f64[2] parameter(1)\n"
+            "ROOT z = f64[] dot(x, y), lhs_contracting_dims={0}, rhs_contracting_dims={0}"
+        )
+        for sign in (1, -1):
+            arguments = [np.array([1e308, -1e308]), np.array([4.0, 4.0])]
+            assert verdict(text, arguments, [np.float64(sign * np.inf)]).ok
+
     def test_every_trial_draws_the_order_of_ties(self):
         """Few evaluations without noise are made, so they may never move the middle of three."""
         text = entry(RANKS.replace("STABLE", "").replace("[6]", "[900]"), BEFORE)
@@ -266,6 +290,12 @@ class TestWhatXlaLeavesOpen:
                 np.inf,
                 0,
                 "x * mask",
+            ),
+            (
+                "m = pred[] compare(x, x), direction=NE\nf = f32[] convert(m)\nROOT y = f32[] divide(f, x)",
+                0,
+                0,
+                "mask / x",
             ),
             ("e = f32[] exponential(x)\nROOT y = f32[] log(e)", 100, 100, "log(exp(x))"),
             ("s = f32[] multiply(x, x)\nROOT y = f32[] sqrt(s)", -1e30, 1e30, "sqrt(x * x)"),

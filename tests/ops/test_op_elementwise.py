@@ -50,7 +50,11 @@ def function_case(opcode, dtype):
         return None
     if dtype is E8M0:
         arrays = where(np.all([abs(np.log2(x.astype(float))) < 3 for x in arrays], axis=0), arrays)
-    if dtype.is_float and meaning.rounding in (Rounding.FUNCTION, Rounding.EXPONENTIAL):
+    if dtype.is_float and meaning.rounding in (
+        Rounding.FUNCTION,
+        Rounding.CANCELLING,
+        Rounding.EXPONENTIAL,
+    ):
         ulps = 8 if dtype.bits > 16 else 1
     return plain(opcode, *arrays, ulps=ulps, signed_zeros=dtype is not F4)
 

@@ -160,6 +160,8 @@ class Op:
     """The operands whose values must lie in the domain of the result."""
     keeps_sign_of: ClassVar[slice] = NO_OPERAND
     """The operands that make the result positive, if they all are."""
+    term_signs: ClassVar[tuple[int, ...]] = ()
+    """If it is a plain sum, the sign with which each operand enters it."""
     home: Computation | None = None
     """The computation that it stands in, if `op_in` made it."""
 

@@ -45,6 +45,10 @@ def _precise(kinds: tuple[str, ...], function: str | Function, rule: Rule | None
     return Meaning(kinds, in_f64, Rounding.FUNCTION, rule)
 
 
+def _cancelling(function: str | Function, rule: Rule | None = None) -> Meaning:
+    return _precise(INEXACT, function, rule)._replace(rounding=Rounding.CANCELLING)
+
+
 def _by_kind(exact: Function, inexact: Function) -> Function:
     return lambda *arrays: (inexact if dtype_of(arrays[0]).is_inexact else exact)(*arrays)
 
@@ -141,15 +145,15 @@ UNARY = {
     "sine": _precise(INEXACT, "sin"),
     "cosine": _precise(INEXACT, "cos"),
     "tan": _precise(INEXACT, "tan"),
-    "asin": _precise(INEXACT, "arcsin"),
-    "acos": _precise(INEXACT, "arccos"),
-    "atan": _precise(INEXACT, "arctan"),
-    "sinh": _precise(INEXACT, "sinh"),
+    "asin": _cancelling("arcsin"),
+    "acos": _cancelling("arccos"),
+    "atan": _cancelling("arctan"),
+    "sinh": _cancelling("sinh"),
     "cosh": _precise(INEXACT, "cosh"),
     "tanh": _precise(INEXACT, "tanh", needs.same_sign),
-    "asinh": _precise(INEXACT, "arcsinh"),
-    "acosh": _precise(INEXACT, "arccosh", needs.within(Domain(low=1.1))),
-    "atanh": _precise(INEXACT, "arctanh"),
+    "asinh": _cancelling("arcsinh"),
+    "acosh": _cancelling("arccosh", needs.within(Domain(low=1.1))),
+    "atanh": _cancelling("arctanh"),
     "erf": _precise(FLOATS, lambda x: import_module("scipy.special").erf(x)),
 }
 
@@ -176,7 +180,7 @@ BINARY = {
     "shift-right-logical": Meaning(INTEGERS, integers.shift_right_logical, rule=needs.shift),
     "shift-right-arithmetic": Meaning(INTEGERS, integers.shift_right_arithmetic, rule=needs.shift),
     "mulhi": Meaning(INTEGERS, integers.multiply_high),
-    "atan2": _precise(INEXACT, _atan2),
+    "atan2": _cancelling(_atan2),
     "complex": Meaning(FLOATS, _complex),
 }
 
@@ -251,7 +255,7 @@ class Unary(_Tabled):
         return x.with_dtype(DType.PRED) if self.opcode == "is-finite" else x
 
 
-@opcode(*BINARY)
+@opcode(*(name for name in BINARY if name not in ("add", "subtract")))
 class Binary(_Tabled):
     """A function of each pair of elements."""
 
@@ -263,6 +267,20 @@ class Binary(_Tabled):
         if result.dtype not in (DType.F32, DType.F64):
             self.fault("type", f"no complex type has {result.dtype} parts", "use f32 or f64", 0)
         return result.with_dtype(result.dtype.complex)
+
+
+@opcode("add")
+class Add(Binary):
+    """The sum of each pair of elements."""
+
+    term_signs = (1, 1)
+
+
+@opcode("subtract")
+class Subtract(Binary):
+    """The difference of each pair of elements."""
+
+    term_signs = (1, -1)
 
 
 @opcode("fma")

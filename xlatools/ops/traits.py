@@ -33,6 +33,10 @@ class Rounding(Enum):
     """Even where the result could be exact, as a quotient that becomes a product."""
     FUNCTION = auto()
     """By a few steps, as in a mathematical library."""
+    CANCELLING = auto()
+    """As a function. For complex numbers, the usual formulas subtract exponentials or take a
+    logarithm near 1, so a small result errs as much as 1 does.
+    """
     EXPONENTIAL = auto()
     """As a function, and by more the larger its exponent is, since that may be rounded too."""
     WHOLE_ARRAY = auto()

@@ -48,6 +48,13 @@ def _masking(b: Builder, operands: list[Node]) -> Node | None:
     return None
 
 
+def _divided_mask(b: Builder, operands: list[Node]) -> Node | None:
+    mask, x = operands
+    if _origin(b, mask).shape.dtype is not DType.PRED:
+        return None
+    return b.apply("select", b.compare(mask, "NE", 0), b.apply("divide", 1, x), 0)
+
+
 def _plus_zero(b: Builder, operands: list[Node]) -> Node | None:
     for x, term in (operands, operands[::-1]):
         origin = _origin(b, term)
@@ -112,6 +119,7 @@ def _quotient_of_quotients(b: Builder, operands: list[Node]) -> Node | None:
 
 REWRITES = (
     FastMath("x * mask into select(mask, x, 0)", "multiply", _masking),
+    FastMath("mask / x into select(mask, 1 / x, 0)", "divide", _divided_mask),
     FastMath("x + 0 into x, which keeps a negative zero,", "add", _plus_zero),
     FastMath("log(exp(x)) into x", "log", _cancelling("exponential")),
     FastMath("exp(a) * exp(b) into exp(a + b)", "multiply", _exponentials("add")),

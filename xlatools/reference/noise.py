@@ -74,7 +74,7 @@ def shortening_error(x: Array, mantissa: int) -> Array:
     return np.where(_fits(x, mantissa), 0, np.abs(x) * (_HALF_STEP / 2**mantissa))
 
 
-def elementwise_error(op: Op, exact: Array) -> Array:
+def elementwise_error(op: Op, operands: Sequence[Array], exact: Array) -> Array:
     dtype = op.shape.dtype
     if op.rounding is Rounding.ONCE:
         return rounding_error(exact, dtype)
@@ -82,7 +82,12 @@ def elementwise_error(op: Op, exact: Array) -> Array:
     if op.rounding is Rounding.TWICE or dtype.bits < 32:  # narrow types are computed in f32
         return error
     if op.rounding is Rounding.EXPONENTIAL:
-        return np.asarray(error * (_FUNCTION_HALF_STEPS + np.abs(np.log(np.abs(exact))) / 2))
+        exponent = np.abs(np.log(np.abs(exact))) / 2
+        if dtype.is_complex and len(operands) == 2:  # a power's phase is a rounded product too
+            exponent = np.abs(operands[1] * np.log(operands[0]))
+        return np.asarray(error * (_FUNCTION_HALF_STEPS + exponent))
+    if op.rounding is Rounding.CANCELLING and dtype.is_complex:
+        error = half_step(np.maximum(np.abs(exact), 1), dtype)
     return error * _FUNCTION_HALF_STEPS
 
 

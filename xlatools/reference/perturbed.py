@@ -95,10 +95,10 @@ class Fusing(Counted):
             return result
         if op.opcode == "multiply":
             self.factors[op.instruction.name] = result, operands
-        signs = {"add": (1, 1), "subtract": (1, -1)}.get(op.opcode)
+        signs = op.term_signs
         for i in self.order if signs else ():
             product, factors = self.factors.get(names[i], (None, ()))
-            if signs and product is operands[i]:
+            if product is operands[i]:
                 x, y, z = map(in_double, (*factors, operands[1 - i]))
                 narrower = op.shape.dtype is not DType.F64
                 fused = fused_multiply_add(signs[i] * x, y, signs[1 - i] * z, narrower=narrower)
@@ -230,7 +230,7 @@ class Jittered(Unrounded):
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         if op.role in _ONLY_MOVING and not (op.reads_bits or op.leaves_open):
             return Counted.step(self, op, operands)
-        if self.products and op.opcode in ("add", "subtract"):
+        if self.products and op.term_signs:
             operands = [self.products.get(id(x), (x, x))[1] for x in operands]
         flushes = _may_flush(op) and self.generator.random() < 0.25
         if flushes:
@@ -271,7 +271,9 @@ class Jittered(Unrounded):
             return exact
         if op.rounds_terms:
             return self.accumulated(op, operands, exact)
-        return self.moved(exact, noise.elementwise_error(op, exact)) if op.rounds else exact
+        return (
+            self.moved(exact, noise.elementwise_error(op, operands, exact)) if op.rounds else exact
+        )
 
     def chosen(self, op: Op, operands: Sequence[Value]) -> Value:
         """Without noise, but with a random choice where XLA leaves one open."""
@@ -280,14 +282,17 @@ class Jittered(Unrounded):
 
     def accumulated(self, op: Op, operands: Sequence[Array], exact: Array) -> Array:
         reach, may_overflow = noise.accumulated_error(op, operands, exact)
-        may_stall = op.shape.dtype.bits < 32 and not isinstance(op, Product)  # those sum in f32
+        is_product = isinstance(op, Product)
+        may_stall = op.shape.dtype.bits < 32 and not is_product  # those sum in f32
         if may_stall and (in_turn := summed_in_turn(op, operands)) is not None:
             # A narrow sum stalls once its terms fall below half a step. Blocks stall less.
             lost = in_double(in_turn) - exact
             stalls = np.isfinite(lost) & (np.abs(lost) > 4 * reach)
             exact = np.where(stalls, exact + lost * min(1.25 * self.generator.random(), 1), exact)
         if may_overflow.any() and self.generator.random() < 0.5:
-            exact = np.where(may_overflow, np.nan, exact)
+            # Of products that overflow both ways, a fused sum keeps the first infinity.
+            infinity = self.generator.choice([np.inf, -np.inf]) if is_product else np.nan
+            exact = np.where(may_overflow, np.where(np.isnan(exact), infinity, np.nan), exact)
         return self.moved(exact, reach)
 
     def summed_apart(self, value: Value, shape: Shape, own: Sequence[Array]) -> Value:
