@@ -21,7 +21,7 @@ _MOST_OUTPUTS = 5
 
 
 def show_nans(console: Console, search: NanSearch) -> None:
-    from xlatools.harness.judge import output_name
+    from xlatools.harness.wording import output_name
 
     for output in search.outputs[:_MOST_OUTPUTS]:
         name = output_name(output.number, output.name)

@@ -76,7 +76,7 @@ def show_findings(console: Console, run: Run) -> None:
 
 
 def _show_outputs(console: Console, run: Run) -> None:
-    from xlatools.harness.judge import output_name
+    from xlatools.harness.wording import output_name
     from xlatools.values.arrays import shape_of
     from xlatools.values.display import array_text
 

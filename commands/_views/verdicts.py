@@ -25,7 +25,7 @@ def largest_error(verdict: Verdict) -> float:
 
 
 def show_verdict(console: Console, verdict: Verdict, where: str = "") -> None:
-    from xlatools.harness.judge import mismatch_text, output_name, outputs_text, unjudged_outputs
+    from xlatools.harness.wording import mismatch_text, output_name, outputs_text, unjudged_outputs
 
     comparison, against = verdict.comparison, verdict.source
     outputs, judged = comparison.outputs, f"{comparison.judged:,} of {comparison.elements:,}"

@@ -32,7 +32,7 @@ def search_releases(
 ) -> Report:
     from xlatools.formats.load import read_file
     from xlatools.harness.case import make_case
-    from xlatools.harness.judge import doubts_about
+    from xlatools.harness.wording import doubts_about
     from xlatools.jobs.debug.releases import ReleaseSearch
 
     search = ReleaseSearch(

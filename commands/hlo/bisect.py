@@ -49,7 +49,8 @@ def command(
         )
     runner = runner_of(engines, adapting, as_is)
     from xlatools.formats.load import read_file
-    from xlatools.harness.judge import Verdict, doubts_about
+    from xlatools.harness.judge import Verdict
+    from xlatools.harness.wording import doubts_about
     from xlatools.jobs.debug.bisect import bisect
     from xlatools.jobs.debug.case import editable_case
     from xlatools.jobs.debug.trial import Oracle

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from math import inf
+from typing import ClassVar
 
 from xlatools.analysis.flow import Taint
 from xlatools.diagnostics import EngineError
@@ -25,6 +26,9 @@ Arrays = dict[int, Array]
 
 class Evaluations:
     """Each gives no arrays if a loop does not end in it. Past the deadline, EngineError is raised."""
+
+    sides_differ: ClassVar[bool] = False
+    """Whether the two sides are meant to compute in other types, or with other instructions."""
 
     def __init__(
         self,

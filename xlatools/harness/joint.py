@@ -12,9 +12,11 @@ from functools import partial
 from itertools import chain
 from math import inf
 
+from xlatools.engines.base import Engine
 from xlatools.engines.case import Case
 from xlatools.harness.evaluations import Arrays, Evaluations
 from xlatools.reference.double import InDouble
+from xlatools.runtime.devices import F64
 from xlatools.shapes import DType
 from xlatools.values.arrays import cast, dtype_of, float_info, in_double
 from xlatools.values.deferred import Array, np
@@ -69,12 +71,16 @@ class Originals:
 class EvaluationsInDouble(Evaluations):
     """For one module, when a side is the `f64` engine."""
 
+    sides_differ = True
+
     def unrounded(self) -> Arrays:
         return self.evaluate(InDouble)
 
 
 class JointEvaluations(Evaluations):
     """Each output is in the narrower of the two modules' types."""
+
+    sides_differ = True
 
     def __init__(
         self, first: Case, second: Case, platforms: Sequence[str] = (), deadline: float = inf
@@ -134,6 +140,17 @@ class JointEvaluations(Evaluations):
             for i in first
             if all(i in arrays and arrays[i].shape == first[i].shape for arrays in each)
         }
+
+
+def evaluations_for(
+    cases: Sequence[Case], engines: Sequence[Engine], deadline: float
+) -> Evaluations:
+    """For a comparison of what these engines gave for one case, or for two."""
+    platforms = [engine.platform for engine in engines]
+    if len(cases) > 1:
+        return JointEvaluations(cases[0], cases[1], platforms, deadline)
+    kind = EvaluationsInDouble if any(engine.name == F64 for engine in engines) else Evaluations
+    return kind(cases[0], platforms, deadline)
 
 
 def _moved(first: Array, second: Array, first_base: Array, second_base: Array) -> Array:

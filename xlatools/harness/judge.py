@@ -1,4 +1,4 @@
-"""Whether two results agree, and the words for how they do not."""
+"""Whether two results agree."""
 
 from __future__ import annotations
 
@@ -12,18 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 from xlatools.analysis.flow import Taint
 from xlatools.analysis.randomness import unrepeatable_outputs
-from xlatools.diagnostics import Diagnostic, EngineError
+from xlatools.diagnostics import EngineError
 from xlatools.engines.base import Engine
 from xlatools.engines.case import Case
 from xlatools.engines.outside import borrowed_outputs
 from xlatools.ir.places import result_paths
 from xlatools.runtime.devices import F64, REFERENCE
-from xlatools.text import counted, listed
 from xlatools.values.arrays import widened
 from xlatools.values.compare import (
     EXACT,
     NOISE,
-    NOT_FINITE,
     Bounds,
     Comparison,
     OutputComparison,
@@ -39,14 +37,7 @@ if TYPE_CHECKING:
 ITSELF = "a device is compared with itself"
 BORROWED = "it holds the result of a custom call that the reference took from the device"
 _NOT_FINITE_ALONE = "it is NaN or infinite on one side only"
-_OUT_OF_TIME = "the time ran out before a difference could be told from rounding"
-_HINTS: dict[str | None, str] = {
-    ITSELF: "name another device, or give one side other options with --xla",
-    BORROWED: "give its right values with --expect",
-    NOISE: "--audit judges the module piece by piece",
-    NOT_FINITE: "give real arguments with --args; --find-nan says where the values go wrong",
-    _OUT_OF_TIME: "raise --timeout",
-}
+OUT_OF_TIME = "the time ran out before a difference could be told from rounding"
 _SOURCES = {"expected": "the expected values", "recorded": "the recorded result"}
 
 
@@ -136,11 +127,10 @@ def judge(
     can do to it. Stored values get the table's tolerances beside that. The results of two modules
     may differ by the rounding of both, and are compared in the narrower of their float types.
     """
-    if _are_two_modules(left, right):
+    cases = _distinct_cases(left, right)
+    if len(cases) > 1:
         left, right = _in_narrower_types(left, right), _in_narrower_types(right, left)
-    cases = [side.case for side in (left, right) if side.case]
-    modules = {id(case.module): case.module for case in cases}.values()
-    skip = set(skip).union(*map(unrepeatable_outputs, modules))
+    skip = set(skip).union(*(unrepeatable_outputs(case.module) for case in cases))
     comparisons = [
         compare(list(got), list(expected), atol=tolerance.atol, rtol=tolerance.rtol, skip=skip)
         for got, expected in zip(left.outputs, right.outputs, strict=False)
@@ -151,22 +141,15 @@ def judge(
         cases[0].module.signature.result.arrays()
     )
     if fits and tolerance.excuses_rounding and any(output.max_abs_error for output in outputs):
-        outputs = _second_look(left, right, tolerance, outputs)
-    if _is_one_device(left, right):
-        outputs = [
-            replace(x, status="inconclusive", judged=0, reason=ITSELF)
-            if x.ok and x.conclusive
-            else x
-            for x in outputs
-        ]
+        outputs = _second_look(left, right, cases, tolerance, outputs)
+    if len(cases) == 1 and _is_one_device(left, right):
+        outputs = [x.unjudged(ITSELF) if x.passes else x for x in outputs]
     if cases and any(paths := result_paths(cases[0].module)) and len(paths) == width:
         outputs = [replace(x, path=paths[i % width]) for i, x in enumerate(outputs)]
     if any(side.engine and side.engine.platform == REFERENCE for side in (left, right)):
-        borrowed = set[int]().union(*map(borrowed_outputs, cases))
+        borrowed = {i for side in (left, right) if side.case for i in borrowed_outputs(side.case)}
         outputs = [
-            replace(x, status="inconclusive", judged=0, reason=BORROWED)
-            if i % width in borrowed and x.ok and x.conclusive
-            else x
+            x.unjudged(BORROWED) if i % width in borrowed and x.passes else x
             for i, x in enumerate(outputs)
         ]
     several = len(left.outputs) > 1
@@ -180,10 +163,11 @@ def judge(
     ]
 
 
-def _are_two_modules(left: Result, right: Result) -> bool:
-    if not (left.case and right.case) or left.case.module is right.case.module:
-        return False
-    return left.case.module != right.case.module
+def _distinct_cases(left: Result, right: Result) -> list[Case]:
+    """One for each module that a side was computed from."""
+    cases = [side.case for side in (left, right) if side.case]
+    first, last = (cases[0].module, cases[-1].module) if cases else (None, None)
+    return cases[:1] if first is last or first == last else cases
 
 
 def _in_narrower_types(side: Result, other: Result) -> Result:
@@ -199,8 +183,6 @@ def _in_narrower_types(side: Result, other: Result) -> Result:
 def _is_one_device(left: Result, right: Result) -> bool:
     if not (left.engine and right.engine and left.case and right.case):
         return False
-    if _are_two_modules(left, right):
-        return False
     if {left.engine.name, right.engine.name} == {REFERENCE, F64}:
         types = {leaf.dtype for x in left.case.module.instructions() for leaf in x.shape.leaves()}
         return not any(dtype.is_inexact and dtype.real.bits < 64 for dtype in types)
@@ -208,51 +190,43 @@ def _is_one_device(left: Result, right: Result) -> bool:
 
 
 def _second_look(
-    left: Result, right: Result, tolerance: Tolerance, outputs: list[OutputComparison]
+    left: Result,
+    right: Result,
+    cases: Sequence[Case],
+    tolerance: Tolerance,
+    outputs: list[OutputComparison],
 ) -> list[OutputComparison]:
-    """The outputs of all devices, with each difference held against what the module allows."""
-    case = left.case or right.case
-    assert case is not None
+    """The outputs of all devices, with each difference held against what the modules allow."""
     got, expected = list(chain(*left.outputs)), list(chain(*right.outputs))
-    cases = [case, right.case] if right.case and _are_two_modules(left, right) else [case]
     passing = _passing_bounds(cases, outputs, tolerance.is_default and right.case is not None)
-    doubted = {i: b for i, b in passing.items() if beyond(got[i], expected[i], b).any()}
+    masks = ((i, beyond(got[i], expected[i], bounds)) for i, bounds in passing.items())
+    doubted = {i: mask for i, mask in masks if mask.any()}
     if not doubted:
         return outputs
     from xlatools.harness.causes import with_audit_faults, with_known_rewrites
     from xlatools.harness.doubt import Side
-    from xlatools.harness.evaluations import Evaluations
-    from xlatools.harness.joint import EvaluationsInDouble, JointEvaluations
+    from xlatools.harness.joint import evaluations_for
     from xlatools.harness.rounding import Question, answer
 
-    in_double = any(side.engine and side.engine.name == F64 for side in (left, right))
-    if in_double or len(cases) > 1:  # an overflow is legal for a narrow type, but is no rounding
-        for i in [i for i in doubted if _is_finite_alone(got[i], expected[i])]:
-            outputs[i] = replace(outputs[i], reason=_NOT_FINITE_ALONE)
-            del doubted[i]
-    questions = {}
-    for i, bounds in doubted.items():
-        table = Bounds(outputs[i].atol, outputs[i].rtol)
-        slack = EXACT if right.case else table
-        sides = Side(got[i], EXACT), Side(expected[i], slack, right.engine is not None)
-        questions[i] = Question(*sides, bounds, table)
-    platforms = [side.engine.platform for side in (left, right) if side.engine]
     deadline = time.monotonic() + (tolerance.timeout or inf)
+    engines = [side.engine for side in (left, right) if side.engine]
+    questions = {}
     try:
-        if len(cases) > 1:
-            evaluations: Evaluations = JointEvaluations(case, cases[1], platforms, deadline)
-        else:
-            kind = EvaluationsInDouble if in_double else Evaluations
-            evaluations = kind(case, platforms, deadline)
+        evaluations = evaluations_for(cases, engines, deadline)
+        for i, mask in doubted.items():
+            # An overflow is legal for a narrow type, but is no rounding.
+            if evaluations.sides_differ and _is_finite_alone(got[i], expected[i]):
+                outputs[i] = replace(outputs[i], reason=_NOT_FINITE_ALONE)
+                continue
+            table = Bounds(outputs[i].atol, outputs[i].rtol)
+            slack = EXACT if right.case else table
+            sides = Side(got[i], EXACT), Side(expected[i], slack, right.engine is not None)
+            questions[i] = Question(*sides, mask, table)
         answers = answer(questions, evaluations) if questions else {}
     except EngineError as error:
         if error.rule != "engine.timeout":
             return outputs  # without the reference, the table has the last word
-        late = {
-            i: replace(outputs[i], status="inconclusive", judged=0, reason=_OUT_OF_TIME)
-            for i in doubted
-        }
-        return [late.get(i, output) for i, output in enumerate(outputs)]
+        return [x.unjudged(OUT_OF_TIME) if i in questions else x for i, x in enumerate(outputs)]
     outputs = [answers.get(i, output) for i, output in enumerate(outputs)]
     # Wide noise could hide a fault, so the values on the way must pass too.
     excused = [i for i, x in answers.items() if x.status == "rounding" or x.reason == NOISE]
@@ -261,9 +235,9 @@ def _second_look(
             with suppress(EngineError):
                 audit = side.audit(tolerance.timeout and rest)
                 outputs = with_audit_faults(outputs, excused, audit, side.case, got, expected)
-    if len(cases) == 1 and not in_double:
+    if not evaluations.sides_differ:
         with suppress(EngineError):
-            outputs = with_known_rewrites(outputs, case, got, deadline)
+            outputs = with_known_rewrites(outputs, cases[0], got, deadline)
     return outputs
 
 
@@ -282,51 +256,3 @@ def _passing_bounds(
     rounded = {i for case in cases for i in Taint(case.module, lambda op: op.rounds).outputs}
     steps = {i: few_steps(x.shape.dtype) for i, x in differing.items() if x.shape}
     return {i: b if i % width in rounded else Bounds(b.atol, 0.0) for i, b in steps.items()}
-
-
-def doubt(message: str, is_error: bool, hint: str | None = None) -> Diagnostic:
-    return Diagnostic(
-        "verdict.inconclusive", message, hint, severity="error" if is_error else "warning"
-    )
-
-
-def doubts_about(verdicts: Sequence[Verdict], must_conclude: bool) -> list[Diagnostic]:
-    """A warning for each reason why outputs are inconclusive.
-
-    With `must_conclude` they are errors, and so are outputs that are not comparable.
-    """
-    found = {}
-    for verdict in verdicts:
-        for (status, reason), numbers in unjudged_outputs(verdict.comparison).items():
-            if must_conclude or status == "inconclusive":
-                message = f"{outputs_text(numbers)} {status} against {verdict.source}: {reason}"
-                found[message] = doubt(message, must_conclude, _HINTS.get(reason))
-    return list(found.values())
-
-
-def unjudged_outputs(comparison: Comparison) -> dict[tuple[str, str | None], list[int]]:
-    """The numbers of the outputs that were not judged, by their status and its reason."""
-    numbers: dict[tuple[str, str | None], list[int]] = {}
-    for i, output in enumerate(comparison.outputs):
-        if not output.conclusive:
-            numbers.setdefault((output.status, output.reason), []).append(i)
-    return numbers
-
-
-def outputs_text(numbers: Sequence[int]) -> str:
-    return (
-        f"output {numbers[0]} is" if len(numbers) == 1 else f"each of outputs {listed(numbers)} is"
-    )
-
-
-def output_name(i: int, path: str | None) -> str:
-    return f"output {i} {path}" if path else f"output {i}"
-
-
-def mismatch_text(i: int, output: OutputComparison) -> str:
-    """How an output that does not match differs, in a line."""
-    name = output_name(i, output.path)
-    if output.shape is None or output.status == "shape mismatch":
-        return f"{name} is {output.shape or 'missing'}, not {output.expected_shape or 'absent'}"
-    share = f"{output.mismatches:,} of {counted(output.shape.size, 'element')}"
-    return f"{name}, {output.shape}: {share} differ"

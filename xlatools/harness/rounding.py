@@ -14,7 +14,7 @@ from xlatools.harness.doubt import GAIN, LEAST_TRIALS, MOST_TRIALS, Doubt, Findi
 from xlatools.harness.evaluations import Arrays, Evaluations
 from xlatools.text import listed
 from xlatools.values.compare import NOISE, Bounds, OutputComparison, beyond, compare_array
-from xlatools.values.deferred import np
+from xlatools.values.deferred import Array, np
 
 _CHOICES = 6
 _PROBE_GAIN = 256
@@ -25,8 +25,8 @@ class Question(NamedTuple):
 
     got: Side
     expected: Side
-    passing: Bounds
-    """Elements within these pass without a second look."""
+    doubted: Array
+    """A flat mask of the elements that need a second look."""
     table: Bounds
     """A legal difference beyond these has the status "rounding"."""
 
@@ -39,9 +39,9 @@ def answer(
         evaluations.narrow(questions)
         plain, exact = evaluations.plain(), evaluations.unrounded()
         doubts = {}
-        for i, (got, expected, passing, table) in questions.items():
+        for i, (got, expected, doubted, table) in questions.items():
             if plain[i].shape == got.array.shape:
-                doubted, far = (beyond(got.array, expected.array, b) for b in (passing, table))
+                far = beyond(got.array, expected.array, table)
                 unrounded = (
                     exact[i] if i in exact and exact[i].shape == plain[i].shape else plain[i]
                 )

@@ -112,8 +112,15 @@ class OutputComparison:
         return self.status not in ("inconclusive", "not comparable")
 
     @property
+    def passes(self) -> bool:
+        return self.ok and self.conclusive
+
+    @property
     def elements(self) -> int:
         return self.shape.size if self.shape else 0
+
+    def unjudged(self, reason: str) -> OutputComparison:
+        return replace(self, status="inconclusive", judged=0, reason=reason)
 
     def to_json(self) -> dict[str, Any]:
         figures = "max_abs_error max_rel_error max_ulp_error atol rtol passing_atol passing_rtol"

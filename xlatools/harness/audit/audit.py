@@ -18,6 +18,7 @@ from xlatools.harness.evaluations import Evaluations
 from xlatools.harness.rounding import Question, answer
 from xlatools.ir import Instruction
 from xlatools.ir.places import Place
+from xlatools.ops import facts
 from xlatools.passes.asynchronous import without_async
 from xlatools.passes.edit.shardings import Shardings, leaf_shardings
 from xlatools.passes.edit.trace import Key, Trace
@@ -27,6 +28,7 @@ from xlatools.values.arrays import dtype_of, widened
 from xlatools.values.compare import (
     EXACT,
     OutputComparison,
+    beyond,
     compare_array,
     default_bounds,
     few_steps,
@@ -179,7 +181,8 @@ class _Auditor:
             outputs[i] = compare_array(got, expected, passing)
             if outputs[i].status == "mismatch":
                 sides = Side(got, EXACT), Side(expected, EXACT)
-                questions[i] = Question(*sides, passing, default_bounds(expected))
+                doubted = beyond(got, expected, passing)
+                questions[i] = Question(*sides, doubted, default_bounds(expected))
         if questions:
             outputs |= answer(questions, evaluations)
         return [(checks[i % len(checks)], output) for i, output in outputs.items()]
@@ -195,7 +198,7 @@ def _drowning(dense: Replay) -> Iterator[Key]:
 
     for name, arrays in values.items():
         x = dense.instructions[name]
-        if x.opcode in ("add", "subtract") and x.shape.dtype.is_inexact:
+        if facts(x.opcode).term_signs and x.shape.dtype.is_inexact:
             for operand in map(dense.given.get, x.operands):
                 maker = makers.get(id(operand))
                 if maker and operand is not None and _DROWNED * size(operand) < size(arrays):

@@ -10,7 +10,7 @@ from itertools import chain
 from xlatools import __version__
 from xlatools.diagnostics import EngineError
 from xlatools.engines.case import stacked
-from xlatools.harness.judge import mismatch_text
+from xlatools.harness.wording import mismatch_text
 from xlatools.ir.module import print_module
 from xlatools.jobs.debug.guilty_passes import flags_line
 from xlatools.jobs.debug.partitioner import partitioning_text

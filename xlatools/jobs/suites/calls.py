@@ -10,8 +10,9 @@ from xlatools.diagnostics import Diagnostic, XlatoolsError
 from xlatools.formats.load import Selection, read_file, read_text
 from xlatools.formats.symbolic import Sizes
 from xlatools.harness.arguments import Given, given_dims, read_given
-from xlatools.harness.judge import ITSELF, Verdict, doubts_about, mismatch_text
+from xlatools.harness.judge import ITSELF, Verdict
 from xlatools.harness.options import RunOptions
+from xlatools.harness.wording import doubts_about, mismatch_text
 from xlatools.ir import Module
 from xlatools.jobs.indexing import gather_call, scatter_call
 from xlatools.jobs.run import Run, Runner

@@ -1,0 +1,64 @@
+"""The words for outputs that do not match, or that could not be judged."""
+
+from collections.abc import Sequence
+
+from xlatools.diagnostics import Diagnostic
+from xlatools.harness.judge import BORROWED, ITSELF, OUT_OF_TIME, Verdict
+from xlatools.text import counted, listed
+from xlatools.values.compare import NOISE, NOT_FINITE, Comparison, OutputComparison
+
+_HINTS: dict[str | None, str] = {
+    ITSELF: "name another device, or give one side other options with --xla",
+    BORROWED: "give its right values with --expect",
+    NOISE: "--audit judges the module piece by piece",
+    NOT_FINITE: "give real arguments with --args; --find-nan says where the values go wrong",
+    OUT_OF_TIME: "raise --timeout",
+}
+
+
+def doubt(message: str, is_error: bool, hint: str | None = None) -> Diagnostic:
+    return Diagnostic(
+        "verdict.inconclusive", message, hint, severity="error" if is_error else "warning"
+    )
+
+
+def doubts_about(verdicts: Sequence[Verdict], must_conclude: bool) -> list[Diagnostic]:
+    """A warning for each reason why outputs are inconclusive.
+
+    With `must_conclude` they are errors, and so are outputs that are not comparable.
+    """
+    found = {}
+    for verdict in verdicts:
+        for (status, reason), numbers in unjudged_outputs(verdict.comparison).items():
+            if must_conclude or status == "inconclusive":
+                message = f"{outputs_text(numbers)} {status} against {verdict.source}: {reason}"
+                found[message] = doubt(message, must_conclude, _HINTS.get(reason))
+    return list(found.values())
+
+
+def unjudged_outputs(comparison: Comparison) -> dict[tuple[str, str | None], list[int]]:
+    """The numbers of the outputs that were not judged, by their status and its reason."""
+    numbers: dict[tuple[str, str | None], list[int]] = {}
+    for i, output in enumerate(comparison.outputs):
+        if not output.conclusive:
+            numbers.setdefault((output.status, output.reason), []).append(i)
+    return numbers
+
+
+def outputs_text(numbers: Sequence[int]) -> str:
+    return (
+        f"output {numbers[0]} is" if len(numbers) == 1 else f"each of outputs {listed(numbers)} is"
+    )
+
+
+def output_name(i: int, path: str | None) -> str:
+    return f"output {i} {path}" if path else f"output {i}"
+
+
+def mismatch_text(i: int, output: OutputComparison) -> str:
+    """How an output that does not match differs, in a line."""
+    name = output_name(i, output.path)
+    if output.shape is None or output.status == "shape mismatch":
+        return f"{name} is {output.shape or 'missing'}, not {output.expected_shape or 'absent'}"
+    share = f"{output.mismatches:,} of {counted(output.shape.size, 'element')}"
+    return f"{name}, {output.shape}: {share} differ"
