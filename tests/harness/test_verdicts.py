@@ -252,19 +252,30 @@ class TestWhatXlaLeavesOpen:
         assert verdict(text, [x], [np.full(dims, 1400, x.dtype)]).status == "mismatch"
 
     @pytest.mark.parametrize(
-        ("call", "z", "error"),
+        ("call", "function", "z", "error"),
         [
-            ("power(z, z)", 4 + 8j, 3.3e-15j),
-            ("atanh(z)", -0.0539j, 1.2e-16),
-            ("sinh(z)", 1e-3, 1.2e-16),
+            ("power(z, z)", lambda z: z**z, 4 + 8j, 3.3e-15j),
+            ("atanh(z)", np.arctanh, -0.0539j, 1.2e-16),
+            ("sinh(z)", np.sinh, 1e-3, 1.2e-16),
+            ("acos(z)", np.arccos, 2 - 9j, 1e-14j),
+            ("exp2(z)", np.exp2, 1 + 1e6j, 1e-10),
         ],
     )
-    def test_a_complex_function_may_err_as_its_usual_formula_does(self, call, z, error):
+    def test_a_complex_function_may_err_as_its_usual_formula_does(self, call, function, z, error):
         text = entry(f"z = c128[] parameter(0)\nROOT y = c128[] {call}")
         z = np.complex128(z)
-        right = {"p": z**z, "a": np.arctanh(z), "s": np.sinh(z)}[call[0]]
+        right = function(z)
         assert verdict(text, [z], [right + error]).ok
         assert not verdict(text, [z], [right + 100 * error]).ok
+
+    def test_trials_that_saturate_do_not_make_an_integer_wrong(self):
+        text = entry(
+            "x = f32[2,4] parameter(0)\nf = c64[2,3] fft(x), fft_type=RFFT, fft_length={4}\n"
+            "r = f32[2,3] real(f)\nROOT y = u32[2,3] convert(r)"
+        )
+        x = f32([[1e30, 0, 0, 0], [4e8, 1, 1e8, 1]])
+        got = np.uint32([[2**32 - 1] * 3, [5e8 + 32, 3e8, 5e8]])
+        assert verdict(text, [x], [got]).ok
 
     def test_products_that_overflow_both_ways_may_sum_to_an_infinity(self):
         text = entry(

@@ -219,6 +219,8 @@ class Doubt:
             few &= gap > 2 * few_steps(self.dtype).at(side.array[at])
             if self.dtype.is_inexact:  # mere steps of rounding, as in f64, grow with the noise
                 few &= self.probed[at] <= 2 * self.spread[at]
+            else:  # trials that all miss the reference's value, as when they saturate, miss others
+                few &= (values == self.plain[at]).any(axis=0)
             seeming[at] |= few
             sure[at] |= few & (alike.min(axis=0) >= _COMMON * trials)
         return seeming, sure

@@ -34,8 +34,8 @@ class Rounding(Enum):
     FUNCTION = auto()
     """By a few steps, as in a mathematical library."""
     CANCELLING = auto()
-    """As a function. For complex numbers, the usual formulas subtract exponentials or take a
-    logarithm near 1, so a small result errs as much as 1 does.
+    """As a function. For complex numbers, the usual formulas cancel terms as large as 1 or the
+    operand's square, as in log(z + sqrt(z * z + 1)), and err as much as those do.
     """
     EXPONENTIAL = auto()
     """As a function, and by more the larger its exponent is, since that may be rounded too."""

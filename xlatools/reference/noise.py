@@ -83,11 +83,13 @@ def elementwise_error(op: Op, operands: Sequence[Array], exact: Array) -> Array:
         return error
     if op.rounding is Rounding.EXPONENTIAL:
         exponent = np.abs(np.log(np.abs(exact))) / 2
-        if dtype.is_complex and len(operands) == 2:  # a power's phase is a rounded product too
-            exponent = np.abs(operands[1] * np.log(operands[0]))
+        if dtype.is_complex:  # the phase is a rounded product too
+            *base, power = operands
+            exponent = np.abs(power * (np.log(base[0]) if base else 0.5))
         return np.asarray(error * (_FUNCTION_HALF_STEPS + exponent))
     if op.rounding is Rounding.CANCELLING and dtype.is_complex:
-        error = half_step(np.maximum(np.abs(exact), 1), dtype)
+        square = np.abs(operands[0]) ** 2 if len(operands) == 1 else 0
+        error = half_step(np.maximum(np.abs(exact), 1 + square), dtype)
     return error * _FUNCTION_HALF_STEPS
 
 
