@@ -129,8 +129,10 @@ def without_state(
     )
 
 
-def cropped(array: Array, shape: Shape) -> Array:
-    return np.array(array[tuple(map(slice, shape.dims))])
+def cropped(array: Array, shape: Shape, *, from_end: bool = False) -> Array:
+    """Its first elements along each dimension, or its last."""
+    turned = np.flip if from_end else np.asarray
+    return np.array(turned(turned(array)[tuple(map(slice, shape.dims))]))
 
 
 def resized(module: Module, sizes: Sizes) -> Module:

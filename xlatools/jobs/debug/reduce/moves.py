@@ -233,13 +233,14 @@ def _smaller(size: int) -> list[int]:
 def shrink_dimensions(search: Search) -> None:
     guard = Guard(search)
 
-    def attempt(sizes: shrink.Sizes) -> bool:
+    def attempt(sizes: shrink.Sizes, from_end: bool = False) -> bool:
         try:
             module = shrink.resized(search.module, sizes)
         except XlatoolsError:
             return False
         shapes = Shape.tuple_of(module.signature.parameters).arrays()
-        arguments = [list(map(shrink.cropped, arrays, shapes)) for arrays in search.case.arguments]
+        crop = partial(shrink.cropped, from_end=from_end)
+        arguments = [list(map(crop, arrays, shapes)) for arrays in search.case.arguments]
         return guard.attempt(replace(search.case.with_module(module), arguments=arguments))
 
     def equal_ones(size: int, new: int, near: int) -> shrink.Sizes:
@@ -258,7 +259,13 @@ def shrink_dimensions(search: Search) -> None:
             for axis, size in enumerate(() if x.operands else x.shape.dims):
                 yield from (one_axis(x.name, axis, new) for new in _smaller(size))
 
-    while any(map(attempt, proposals())):
+    def tails() -> Iterator[shrink.Sizes]:
+        """The element that goes wrong may be the last."""
+        given = {n for x in search.case.arrays for n in x.shape if n > 1}
+        for size in sorted(given, reverse=True):
+            yield from (equal_ones(size, new, 0) for new in dict.fromkeys((1, size // 2)))
+
+    while any(map(attempt, proposals())) or any(attempt(sizes, True) for sizes in tails()):
         pass
 
 
