@@ -251,3 +251,12 @@ def test_a_known_fault_must_feed_the_wrong_output(opcode, is_known):
     )
     outcome = oracle_for(Faulty(on(opcode, lambda right, *_: right + 1))).attempt(case)
     assert bool(known_fault(case, outcome, ())) == is_known
+
+
+def test_a_fault_in_the_last_element_is_reduced_to_that_element(tmp_path):
+    wrong = Faulty(on("negate", lambda right, x: np.where(x == 1000, 0, right)))
+    x = np.append(np.arange(22), 1000).astype(np.int32)
+    case = case_of("ENTRY e { x = s32[23] parameter(0) ROOT y = s32[23] negate(x) }", x)
+    oracle = oracle_for(wrong)
+    found = diagnose(oracle, Failure(0, case, oracle.attempt(case), 0), (), str(tmp_path / "0"), 60)
+    assert found.finding.case.arrays[0].tolist() == [1000]

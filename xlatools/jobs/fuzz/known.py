@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,9 +11,11 @@ from xlatools.analysis.flow import Taint
 from xlatools.diagnostics import EngineError
 from xlatools.engines.case import Case
 from xlatools.engines.reference import ReferenceEngine
+from xlatools.formats.partitioner_dumps import PARTITIONER
 from xlatools.ir import Computation, Instruction
 from xlatools.jobs.debug.trial import Outcome
 from xlatools.jobs.fuzz.faults import SECONDS
+from xlatools.ops.attributes import ranges
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.shapes import DType
 from xlatools.values.arrays import cast, dtype_of, widened
@@ -59,6 +62,8 @@ class Known(NamedTuple):
     applies: Callable[[Step], object]
     kinds: str = "mismatch"
     needs_pass: str | None = None
+    says: str = ""
+    """A pattern for its error."""
 
 
 def _is_constant_power(step: Step, base: int) -> bool:
@@ -94,6 +99,18 @@ def _is_packed(dtype: DType) -> bool:
     return dtype is not DType.PRED and dtype.bits < 8
 
 
+def _is_out_of_range(step: Step) -> bool:
+    whole, update, *starts = step.arrays
+    room = np.subtract(whole.shape, update.shape)
+    return any(not 0 <= int(start) <= last for start, last in zip(starts, room, strict=True))
+
+
+def _shards_a_loops_result(step: Step) -> bool:
+    loops = (x.opcode in ("while", "scan") for x in step.sources(slice(1)))
+    return step.has("sharding", "devices") and any(loops)
+
+
+_ANY_FAILURE = "mismatch error crash"
 _COUNTDOWN = "`while` that counts an unsigned constant down"
 
 KNOWN = (
@@ -240,6 +257,62 @@ KNOWN = (
             and not s.sources(slice(1, 2))[-1].shape.is_static
         ),
     ),
+    Known(
+        "A sharded `pad` with interior or negative padding",
+        "pad",
+        lambda s: re.search(r"-|_\d+_[1-9]", s.instruction.attributes["padding"]),
+        _ANY_FAILURE,
+        PARTITIONER,
+    ),
+    Known(
+        "A sharded `reduce-window` with negative padding",
+        "reduce-window",
+        lambda s: s.has("window", "-"),
+        _ANY_FAILURE,
+        PARTITIONER,
+    ),
+    Known(
+        "A sharded `slice` with a stride",
+        "slice",
+        lambda s: any(cut.step > 1 for cut in ranges(s.instruction.attributes["slice"])),
+        _ANY_FAILURE,
+        PARTITIONER,
+    ),
+    Known(
+        "A sharded `dynamic-update-slice` whose start is out of range",
+        "dynamic-update-slice",
+        _is_out_of_range,
+        needs_pass=PARTITIONER,
+    ),
+    Known(
+        "A sharded `scatter` of several arrays",
+        "scatter",
+        lambda s: len(s.arrays) > 3,
+        "crash",
+        says=r"(hlo_sharding|tile_assignment)\.cc",
+    ),
+    Known(
+        "A `gather` whose operand is its own, partly replicated indices",
+        "gather",
+        lambda s: len(set(s.instruction.operands)) == 1,
+        "error",
+        PARTITIONER,
+    ),
+    Known(
+        "Nested `conditional`s on arrays that are sharded differently",
+        "conditional",
+        lambda s: s.devices > 1,
+        "error",
+        PARTITIONER,
+        "Operand %param",
+    ),
+    Known(
+        "A sharding on a `convert` or `transpose` that leaves a loop's result as it is",
+        "convert transpose",
+        _shards_a_loops_result,
+        "error crash",
+        says="tile assignment dimensions|SIGSEGV",
+    ),
 )
 
 
@@ -250,7 +323,9 @@ def known_fault(case: Case, outcome: Outcome, passes: Collection[str]) -> str | 
     possible = [
         known
         for known in KNOWN
-        if outcome.kind in known.kinds.split() and known.needs_pass in (None, *passes)
+        if outcome.kind in known.kinds.split()
+        and known.needs_pass in (None, *passes)
+        and re.search(known.says, outcome.message or "")
     ]
 
     def observer(within: Computation, x: Instruction, arrays: Sequence[Value], _: Value) -> None:
