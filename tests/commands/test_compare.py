@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import transformers
+from support import FIXTURES, transformers
 
 SCALED = """ENTRY e { x = T[64] parameter(0) k = T[] constant(K) ks = T[64] broadcast(k), dimensions={}
   t = T[64] tanh(x) y = T[64] multiply(t, ks) ROOT z = T[64] exponential(y) }"""
@@ -42,6 +42,36 @@ def test_a_changed_constant_shows_at_its_user(compare, dtype, factor):
         found = compare(*pair)
         assert status(found) == "mismatch"
         assert [found["first_divergence"][side]["instruction"] for side in "ab"] == ["y", "y"]
+
+
+@pytest.mark.parametrize(
+    "narrowing",
+    [
+        "copy(x)",
+        "pad(x, low), padding=0_0x0_0",
+        "select(signs, x, x)",
+        "reduce(deep, low), dimensions={2}, to_apply=last",
+    ],
+)
+def test_a_tpu_dump_may_narrow_without_a_convert(compare, narrowing):
+    module = f"""HloModule m, is_scheduled=true
+    last {{ a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] maximum(a, b) }}
+    ENTRY e {{ x = f32[16,16] parameter(0) w = f32[16,16] parameter(1) low = f32[] constant(-inf)
+      signs = pred[16,16] compare(x, w), direction=GT  deep = f32[16,16,1] reshape(x)
+      short = T[16,16] {narrowing}  same = T[16,16] bitcast(short)
+      y = f32[16,16] dot(same, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+      ROOT z = f32[16,16] OP(y, w) }}"""
+
+    def written(dtype, last="add"):
+        return module.replace("T[", f"{dtype}[").replace("OP", last)
+
+    assert status(compare(written("f32"), written("bf16"), device="cpu")) == "rounding"
+    assert status(compare(written("f32"), written("bf16", "subtract"))) == "mismatch"
+
+
+def test_a_tpu_dump_is_like_its_program(cli):
+    files = (FIXTURES / "dumps/conv_pool" / name for name in ("before.hlo", "tpu.hlo"))
+    assert status(cli("hlo", "compare", *files, "--device", "cpu", "--json").json) == "rounding"
 
 
 def test_the_values_inside_are_the_devices(compare):

@@ -201,7 +201,7 @@ class Doubt:
         """Elements that seem to take few values and are at none of them; and those that surely are."""
         seeming, sure = np.zeros((2, self.count), bool)
         trials = len(self.history)
-        for side, unseen in zip(self.sides, self.unseen, strict=True):
+        for n, (side, unseen) in enumerate(zip(self.sides, self.unseen, strict=True)):
             picks = np.flatnonzero(unseen[self.watched] & (self.spread[self.watched] > 0))
             at = self.watched[picks]
             if not at.size or not trials:
@@ -219,6 +219,7 @@ class Doubt:
             few &= gap > 2 * few_steps(self.dtype).at(side.array[at])
             if self.dtype.is_inexact:  # mere steps of rounding, as in f64, grow with the noise
                 few &= self.probed[at] <= 2 * self.spread[at]
+                few &= self._excess(n)[at] > radius  # a baseline is one of the values too
             else:  # trials that all miss the reference's value, as when they saturate, miss others
                 few &= (values == self.plain[at]).any(axis=0)
             seeming[at] |= few

@@ -75,6 +75,10 @@ class Context:
         """The computation's result on these arguments. It empties them if they are `Handed`."""
         raise NotImplementedError
 
+    def zeros(self, shape: Shape) -> Array:
+        """A new array, in the type in which values of this shape are held."""
+        raise NotImplementedError
+
     def map(self, computation: Computation, arrays: Sequence[Array]) -> list[Array]:
         """The results of a computation of scalars, for each element of equally shaped arrays."""
         raise NotImplementedError
@@ -295,10 +299,19 @@ class Op:
         return self.accumulation in ("add", "multiply") and self.shape.dtype.is_inexact
 
     @cached_property
+    def narrows(self) -> bool:
+        """Whether it stores floats in fewer bits without a `convert`, as in a TPU's `copy`."""
+        dtype = self.shape.dtype
+        if not dtype.is_float or self.mixes_types or self.steps_into_callees:
+            return False
+        return any(x.dtype.is_float and x.dtype.bits > dtype.bits for x in self.operand_shapes)
+
+    @cached_property
     def rounds(self) -> bool:
         """Whether right engines may round its result differently."""
         has_floats = any(leaf.dtype.is_inexact for leaf in self.shape.leaves())
-        return has_floats and (self.rounding is not Rounding.EXACT or self.rounds_terms)
+        is_inexact = self.rounding is not Rounding.EXACT or self.rounds_terms
+        return has_floats and (is_inexact or self.narrows)
 
     @property
     def rounds_in_combiner(self) -> bool:

@@ -1,11 +1,13 @@
 """`bitcast`: the same memory, read with another shape and layout."""
 
+from functools import cached_property
+
 from xlatools.ops.base import Op, opcode
 from xlatools.ops.conversions import reinterpret
 from xlatools.ops.traits import FIRST_OPERAND, Role
 from xlatools.shapes import Shape
 from xlatools.shapes.memory import linear_offset, padded_elements
-from xlatools.values.arrays import cast, resized
+from xlatools.values.arrays import resized
 from xlatools.values.deferred import Array, np
 
 
@@ -38,12 +40,20 @@ class Bitcast(Op):
         floats = x.dtype.is_float and result.dtype.is_float and x.dtype.bits != result.dtype.bits
         return floats and x.size == result.size and self.mixes_precision
 
+    @property
+    def keeps_values(self) -> bool:
+        """Whether it only moves its elements, or converts them."""
+        x = self.operand_shapes[0]
+        return x.dtype is self.shape.dtype or self.only_precision(x)
+
+    @cached_property
+    def narrows(self) -> bool:
+        return self.keeps_values and super().narrows
+
     def evaluate(self, x: Array) -> Array:
         source, result = self.operand_shapes[0], self.shape
         memory = _to_memory(x, source)
-        if self.only_precision(source):
-            memory = cast(memory, result.dtype)
-        elif source.dtype is not result.dtype:
+        if not self.keeps_values:
             spare = -memory.size % max(result.dtype.bits // source.dtype.bits, 1)
             memory = reinterpret(resized(memory, (memory.size + spare,)), result.dtype)
         memory = resized(memory, (padded_elements(result),))

@@ -26,7 +26,7 @@ from xlatools.ops.ownership import Handed, writable
 from xlatools.ops.traits import Needs, Role
 from xlatools.shapes import Shape
 from xlatools.text import braced, counted
-from xlatools.values.arrays import cast, numpy_type, overlap, widened
+from xlatools.values.arrays import cast, dtype_of, numpy_type, overlap, widened
 from xlatools.values.deferred import Array, Value, np
 from xlatools.values.domain import Domain
 
@@ -457,14 +457,14 @@ class Scatter(_Indexed):
         results = [x.copy() for x in inputs]
         touched, order, counts = _rounds(targets, self.overwrites)
         totals, values = [x[touched] for x in inputs], [value[order] for value in values]
-        types, start = [shape.dtype for shape in self.operand_shapes], 0
+        start = 0
         for count in counts:
             arguments = [x[:count] for x in totals] + [x[start : start + count] for x in values]
             combined = self.context.map(self.to_apply, arguments)
             if len(totals) > 1:  # one result may be another's old value
                 combined = [x.copy() for x in combined]
-            for total, new, dtype in zip(totals, combined, types, strict=False):
-                total[:count] = cast(new, dtype)
+            for total, new in zip(totals, combined, strict=True):
+                total[:count] = cast(new, dtype_of(total))
             start += count
         for result, total in zip(results, totals, strict=True):
             result[touched] = total

@@ -11,7 +11,7 @@ from xlatools.ops.traits import ALL_OPERANDS, FIRST_OPERAND, Needs, Role
 from xlatools.shapes import DType, Shape
 from xlatools.shapes.memory import ceil_div
 from xlatools.text import counted
-from xlatools.values.arrays import cast, overlap, widened
+from xlatools.values.arrays import in_one_type, overlap, widened
 from xlatools.values.deferred import Array, np
 from xlatools.values.domain import Domain
 
@@ -249,8 +249,7 @@ class DynamicUpdateSlice(_DynamicWindow):
         return self.consume(Handed(operands))
 
     def consume(self, operands: Handed) -> Array:
-        if operands[0].dtype != operands[1].dtype:
-            operands[:2] = (cast(x, self.shape.dtype) for x in operands[:2])
+        operands[:2] = in_one_type(*operands[:2])
         result = writable(operands, 0)
         _, update, *starts = operands.taken()
         window = self.window(starts, self.operand_shapes[1].dims)
@@ -294,7 +293,7 @@ class Concatenate(Movement):
         axis = self.dimensions[0]
         shared = list(overlap(*(x.shape for x in arrays)))
         shared[axis] = slice(None)
-        return np.concatenate([cast(x[tuple(shared)], self.shape.dtype) for x in arrays], axis)
+        return np.concatenate([x[tuple(shared)] for x in in_one_type(*arrays)], axis)
 
 
 def _padded_size(size: int, padding: Padding) -> int:
@@ -325,7 +324,8 @@ class Pad(Movement):
 
     def evaluate(self, x: Array, value: Array) -> Array:
         dims = [max(_padded_size(n, p), 0) for n, p in zip(x.shape, self.padding, strict=True)]
-        result = np.full(dims, cast(value, self.shape.dtype))
+        x, value = in_one_type(x, value)
+        result = np.full(dims, value)
         sources, targets = [], []
         for size, total, (low, _, interior) in zip(x.shape, dims, self.padding, strict=True):
             step = interior + 1
@@ -333,5 +333,5 @@ class Pad(Movement):
             stop = max(min(ceil_div(total - low, step), size), first)
             sources.append(slice(first, stop))
             targets.append(slice(low + first * step, low + stop * step, step))
-        result[tuple(targets)] = cast(x[tuple(sources)], self.shape.dtype)
+        result[tuple(targets)] = x[tuple(sources)]
         return result

@@ -21,7 +21,7 @@ from xlatools.ops.combiners import (
 )
 from xlatools.ops.traits import Role
 from xlatools.shapes import Shape
-from xlatools.values.arrays import flatten, in_common, numpy_type, overlap, widened
+from xlatools.values.arrays import flatten, in_common, overlap, widened
 from xlatools.values.deferred import Array, Value, np
 
 _MOST_TURNS = 1 << 15  # each takes a call of the combiner
@@ -208,9 +208,7 @@ class Scan(Op):
         count, axis = len(operands) - self.num_carries, self.dimensions[0]
         inputs, carries = [np.moveaxis(x, axis, 0) for x in operands[:count]], operands[count:]
         shapes = self.shape.arrays()
-        outputs = [
-            np.empty(y.dims, numpy_type(y.dtype)) for y in shapes[: len(shapes) - len(carries)]
-        ]
+        outputs = [self.context.zeros(y) for y in shapes[: len(shapes) - len(carries)]]
         for i in range(len(inputs[0]))[:: -1 if self.is_reverse else 1]:
             arguments = [*(x[i, ...] for x in inputs), *carries]
             results = tuple(flatten(self.context.call(self.to_apply, arguments)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from xlatools.ir import Module
 from xlatools.ops import Op
+from xlatools.ops.bitcast import Bitcast
 from xlatools.ops.conversions import ReducePrecision
 from xlatools.reference.perturbed import Counted
 from xlatools.shapes import Shape
@@ -28,9 +29,11 @@ class InDouble(Counted):
         dtype = op.shape.dtype
         if (op.opcode == "convert" and dtype.is_float) or _keeps_precision(op):
             return self.store(np.real(operands[0]), op.shape)
+        if op.opcode == "convert" and dtype.is_complex:
+            return self.store(in_double(operands[0]).astype(np.complex128), op.shape)
         if op.opcode == "constant" and dtype.is_inexact and self._original:
             return self.store(self._original(cast(op.evaluate(), dtype)), op.shape)
-        if op.reads_bits and not (op.rearranges and op.operand_shapes[0].dtype is dtype):
+        if op.reads_bits and not (isinstance(op, Bitcast) and op.keeps_values):
             pairs = zip(operands, op.operand_shapes, strict=True)
             operands = [cast(x, shape.dtype) if shape.is_array else x for x, shape in pairs]
         return super().step(op, operands)

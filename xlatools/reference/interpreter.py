@@ -144,6 +144,9 @@ class Interpreter(Context):
             return value if is_stored else cast(value, shape.dtype)
         return tuple(map(self.store, value, shape.children)) if shape.is_tuple else None
 
+    def zeros(self, shape: Shape) -> Array:
+        return np.asarray(self.store(np.zeros(shape.dims, numpy_type(shape.dtype)), shape))
+
     def map(self, computation: Computation, arrays: Sequence[Array]) -> list[Array]:
         shapes = {array.shape for array in arrays}
         dims = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
@@ -153,7 +156,7 @@ class Interpreter(Context):
             if self.mapping:
                 each = flatten(self.call(computation, arrays))
                 return [x if x.shape == dims else np.broadcast_to(x, dims) for x in each]
-            results = [np.empty(dims, numpy_type(s.dtype)) for s in computation.root.shape.arrays()]
+            results = [self.zeros(s.with_dims(dims)) for s in computation.root.shape.arrays()]
             arrays = np.broadcast_arrays(*arrays)
             for at in np.ndindex(dims):
                 scalars = flatten(self.call(computation, [array[(*at, ...)] for array in arrays]))

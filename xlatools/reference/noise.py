@@ -76,7 +76,7 @@ def shortening_error(x: Array, mantissa: int) -> Array:
 
 def elementwise_error(op: Op, operands: Sequence[Array], exact: Array) -> Array:
     dtype = op.shape.dtype
-    if op.rounding is Rounding.ONCE:
+    if op.rounding in (Rounding.EXACT, Rounding.ONCE):  # an exact one only narrows
         return rounding_error(exact, dtype)
     error = half_step(exact, dtype)
     if op.rounding is Rounding.TWICE or dtype.bits < 32:  # narrow types are computed in f32

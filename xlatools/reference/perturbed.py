@@ -112,10 +112,11 @@ class Widening(Counted):
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         if op.reads_bits:
             operands = list(map(_as_declared, operands, op.operand_shapes))
-        if is_small_float(op.shape) and op.rounds and op.opcode != "convert":
-            return cast(op.evaluate(*operands), DType.F16)
-        if is_small_float(op.shape) and op.rearranges and not (op.reads_bits or self.mapping):
-            return op.evaluate(*operands)  # in whichever type its operand is held
+        if is_small_float(op.shape) and op.opcode != "convert" and not op.narrows:
+            if op.rounds:
+                return cast(op.evaluate(*operands), DType.F16)
+            if op.rearranges and not (op.reads_bits or self.mapping):
+                return op.evaluate(*operands)  # in whichever type its operand is held
         return super().step(op, operands)
 
 
@@ -228,7 +229,7 @@ class Jittered(Unrounded):
         return self.moved(in_double(x), noise.half_step(in_double(x), dtype) / 2)
 
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
-        if op.role in _ONLY_MOVING and not (op.reads_bits or op.leaves_open):
+        if op.role in _ONLY_MOVING and not (op.reads_bits or op.leaves_open or op.narrows):
             return Counted.step(self, op, operands)
         if self.products and op.term_signs:
             operands = [self.products.get(id(x), (x, x))[1] for x in operands]

@@ -73,6 +73,11 @@ def in_double(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
+def in_one_type(*arrays: Array) -> Sequence[Array]:
+    """As they are; or in double precision, if they mix float types."""
+    return arrays if len({x.dtype for x in arrays}) < 2 else list(map(in_double, arrays))
+
+
 def to_bits(array: Array) -> Array:
     """The bit pattern of each real element, as an unsigned integer."""
     dtype = dtype_of(array)

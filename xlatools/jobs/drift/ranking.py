@@ -98,7 +98,7 @@ class _Selective(Located, InDouble):
         if self._sites is not None and site not in self._sites:
             return result
         shapes = op.shape.arrays()
-        if op.role in (Role.VIEW, Role.MOVEMENT) and not _narrows(op):
+        if op.role in (Role.VIEW, Role.MOVEMENT) and not op.narrows:
             return result
         stored = map(cast, flatten(self._computed(op, operands, result)), (s.dtype for s in shapes))
         rounded = self.store(unflatten(op.shape, stored), op.shape)
@@ -117,14 +117,6 @@ class _Selective(Located, InDouble):
 
     def _shortened(self, x: Array) -> Array:
         return in_double(reduce_precision(cast(x, DType.F32), 8, self._style.mantissa))
-
-
-def _narrows(op: Op) -> bool:
-    """An optimised module may change a float's type while it only moves it."""
-    shapes = op.operand_shapes
-    if not (op.shape.is_array and shapes and shapes[0].is_array):
-        return False
-    return op.shape.dtype.bits < shapes[0].dtype.bits
 
 
 class _Experiments:

@@ -6,7 +6,7 @@ from xlatools.ops.base import INTEGERS, opcode
 from xlatools.ops.distributed.collectives import Collective, Each
 from xlatools.ops.traits import Needs
 from xlatools.shapes import Shape
-from xlatools.values.arrays import cast, widened
+from xlatools.values.arrays import in_one_type, widened
 from xlatools.values.domain import Domain
 
 
@@ -40,7 +40,7 @@ class RaggedAllToAll(Collective):
             self.fault("groups", message, f"give a multiple of {size}", 2)
 
     def deal(self, each: Each) -> Each:
-        results = [cast(arrays[1], self.shape.dtype).copy() for arrays in each]
+        results = [in_one_type(*arrays[:2])[1].copy() for arrays in each]
         tables = [[widened(x).reshape(len(each), -1).tolist() for x in own[2:]] for own in each]
         for sender, (starts, sizes, targets, _) in enumerate(tables):
             x = each[sender][0]
