@@ -96,11 +96,12 @@ class Pool(Generic[Task, Reply]):
 def serve(descriptor: int) -> None:
     """A job's own side."""
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with Connection(descriptor) as pipe:
-        run, shared, show_log = _with_parent(pipe.recv)
-        show_logs(show_log)
-        while True:
-            _with_parent(partial(pipe.send, run(_with_parent(pipe.recv), shared)))
+    # The parent kills a job whose pipe closes, so it stays open until any traceback is out.
+    pipe = Connection(descriptor)
+    run, shared, show_log = _with_parent(pipe.recv)
+    show_logs(show_log)
+    while True:
+        _with_parent(partial(pipe.send, run(_with_parent(pipe.recv), shared)))
 
 
 def _with_parent(talk: Callable[[], Any]) -> Any:

@@ -27,6 +27,7 @@ class RaggedDot(Dot):
     rhs_group_dims: tuple[int, ...] = attribute(integers, ())
     takes_dynamic = False
     keeps_sign_of = NO_OPERAND
+    steering = 2
 
     @property
     def ragged(self) -> int:

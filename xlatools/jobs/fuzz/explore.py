@@ -27,6 +27,8 @@ _TYPE = re.compile(r"\b(pred|bf|[sufc])(?:(?<=f)em\w*)?\b")
 """What a signature, which has no digits, keeps of an element type."""
 _QUOTED_NAME = re.compile(r'"[a-z][a-z-]*(?=[.\d]*")')
 _BATCH_SECONDS = 10.0
+_MOST_RISK_IN_BATCH = 0.05
+"""Past this chance of a crash, running a module alone is cheaper than taking its batch apart."""
 
 
 class Failure(NamedTuple):
@@ -104,7 +106,7 @@ def explore(oracle: Oracle, source: Source, numbers: range, hazards: Sequence[Ha
             continue
         found.tried += 1
         found.risked.update(hazard.outline for hazard in risks)
-        if risks or len(case.arguments) > 1:
+        if sum(hazard.rate for hazard in risks) > _MOST_RISK_IN_BATCH or len(case.arguments) > 1:
             _alone(oracle, number, case, found)
         else:
             together.append(entry)

@@ -1,11 +1,13 @@
-"""`f64` gives what the reference gives for the same module, written in double precision."""
+"""Each opcode in double precision, and in the verdict's other evaluations."""
 
 import numpy as np
 import pytest
 from support.op_cases import Alone
 
 from xlatools.builder import Builder
+from xlatools.engines.case import Case
 from xlatools.formats.load import loads
+from xlatools.harness.evaluations import Evaluations
 from xlatools.ops import facts
 from xlatools.programs.generate.rules import RULES
 from xlatools.reference.double import InDouble
@@ -19,16 +21,39 @@ WIDER = {DType.F32: DType.F64, DType.C64: DType.C128}
 OPCODES = [x for x, rule in RULES.items() if not (rule.spans_devices or facts(x).reads_bits)]
 
 
-@pytest.mark.parametrize("opcode", OPCODES)
-def test_no_instruction_rounds(opcode):
+def examples(opcode, types):
+    """Modules of one instruction, with arguments in which `types` stand in for some."""
     for seed in range(12):
         site = Alone(Builder("case"), seed, TYPES)
-        narrow = site.b.module(RULES[opcode](site))
+        module = site.b.module(RULES[opcode](site))
+        yield (
+            module,
+            [
+                random_array(
+                    shape.with_dtype(types.get(shape.dtype, shape.dtype)), seed + i, domain
+                )
+                for i, (shape, domain) in enumerate(site.asked)
+            ],
+        )
+
+
+@pytest.mark.parametrize("opcode", OPCODES)
+def test_a_trial_stays_near_the_reference(opcode):
+    for module, arrays in examples(opcode, {}):
+        evaluations = Evaluations(Case.of(module, arrays), ["cpu"])
+        plain = evaluations.plain()
+        others = [evaluations.unrounded(), *evaluations.on_hardware()]
+        if not evaluations.open_outputs():
+            others.append(evaluations.jittered(0, 1))
+        for other in others:
+            for i, x in plain.items():
+                np.testing.assert_allclose(other[i], x, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("opcode", OPCODES)
+def test_no_instruction_rounds_in_f64(opcode):
+    for narrow, arrays in examples(opcode, WIDER):
         wide = loads(str(narrow).replace("f32[", "f64[").replace("c64[", "c128["))
-        arrays = [
-            random_array(shape.with_dtype(WIDER.get(shape.dtype, shape.dtype)), seed + i, domain)
-            for i, (shape, domain) in enumerate(site.asked)
-        ]
         with np.errstate(all="ignore"):
             got = flatten(InDouble(narrow).call(narrow.entry, arrays))
         for x, y in zip(got, Interpreter(wide).run(arrays), strict=True):
