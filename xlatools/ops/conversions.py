@@ -180,3 +180,12 @@ class ReducePrecision(Elementwise):
 
     def evaluate(self, x: Array) -> Array:
         return reduce_precision(x, self.exponent_bits, self.mantissa_bits)
+
+    @property
+    def leaves_open(self) -> str | None:
+        return None if self.mantissa_bits else "a NaN in a format with no mantissa"
+
+    def alternative(self, generator: np.random.Generator, x: Array) -> Array:
+        """XLA's constant folding makes it infinite."""
+        usual = in_double(self.evaluate(x))
+        return np.where(np.isnan(usual) & (generator.random() < 0.5), np.inf, usual)

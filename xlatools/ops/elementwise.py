@@ -18,7 +18,7 @@ from xlatools.ops.numerics import integers
 from xlatools.ops.numerics.fma import fused_multiply_add
 from xlatools.ops.traits import ALL_OPERANDS, Needs, Role, Rounding
 from xlatools.shapes import DType, Shape
-from xlatools.values.arrays import dtype_of, in_double, total_order, widened
+from xlatools.values.arrays import cast, dtype_of, float_info, in_double, total_order, widened
 from xlatools.values.deferred import Array, np
 from xlatools.values.domain import POSITIVE, Domain
 
@@ -233,9 +233,10 @@ class _Tabled(Elementwise):
         if self.shape.dtype.is_integer:
             return integers.any_quotient(generator, self.evaluate(*operands), *operands)
         usual = self.evaluate(*operands)
-        is_finite = reduce(np.logical_and, map(np.isfinite, (usual, *operands)))
+        stored = cast(np.asarray(usual), self.shape.dtype)
+        is_finite = reduce(np.logical_and, map(np.isfinite, (stored, *operands)))
         across = self.evaluate(*(_with_any_zeros(generator, x) for x in operands))
-        arbitrary = generator.standard_normal() if generator.random() < 0.5 else np.nan
+        arbitrary = generator.choice([generator.standard_normal(), np.nan, np.inf, -np.inf])
         return np.where(is_finite, across, complex(arbitrary, arbitrary))
 
     def operand_domains(self, results: Sequence[Domain]) -> Needs:
@@ -255,7 +256,7 @@ class Unary(_Tabled):
         return x.with_dtype(DType.PRED) if self.opcode == "is-finite" else x
 
 
-@opcode(*(name for name in BINARY if name not in ("add", "subtract")))
+@opcode(*(name for name in BINARY if name not in ("add", "subtract", "atan2")))
 class Binary(_Tabled):
     """A function of each pair of elements."""
 
@@ -281,6 +282,18 @@ class Subtract(Binary):
     """The difference of each pair of elements."""
 
     term_signs = (1, -1)
+
+
+@opcode("atan2")
+class Atan2(Binary):
+    """The angle of each point, given its y and then its x."""
+
+    def alternative(self, generator: np.random.Generator, *operands: Array) -> Array | None:
+        """The branch cuts lie inside its formula, so rounding decides their sides."""
+        y, x = map(in_double, operands)
+        step = float(float_info(self.shape.dtype).eps) * np.hypot(np.abs(y), np.abs(x))
+        moved = (z + step * np.exp(2j * np.pi * generator.random(z.shape)) for z in (y, x))
+        return super().alternative(generator, *map(np.asarray, moved))
 
 
 @opcode("fma")

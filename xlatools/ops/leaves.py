@@ -5,10 +5,10 @@ from functools import cached_property
 from xlatools.diagnostics import InputError
 from xlatools.ops.attributes import integer
 from xlatools.ops.base import NUMBERS, Op, attribute, opcode
-from xlatools.ops.traits import Forward, Role, arrays_before, arrays_of
-from xlatools.shapes import TOKEN, Shape
+from xlatools.ops.traits import Forward, Role, Rounding, arrays_before, arrays_of
+from xlatools.shapes import TOKEN, DType, Shape
 from xlatools.text import counted
-from xlatools.values.arrays import cast, unflatten
+from xlatools.values.arrays import cast, float_info, unflatten
 from xlatools.values.deferred import Array, Value, np
 from xlatools.values.literals import is_bare_number, literal_words, parse_literal
 
@@ -78,8 +78,17 @@ class Iota(Op):
 
     def evaluate(self) -> Array:
         dims, axis = self.shape.dims, self.iota_dimension
-        counting = cast(np.arange(dims[axis]), self.shape.dtype)
+        counting = cast(np.arange(dims[axis]), DType.F64 if self.rounds else self.shape.dtype)
         return np.broadcast_to(counting.reshape(dims[axis], *[1] * (len(dims) - axis - 1)), dims)
+
+    @property
+    def rounding(self) -> Rounding:
+        """A short float cannot hold every index, and XLA may keep it in a wider one."""
+        dtype, last = self.shape.dtype, self.shape.dims[self.iota_dimension] - 1
+        if not dtype.is_float:
+            return Rounding.EXACT
+        info = float_info(dtype)
+        return Rounding.ONCE if last > min(2 << info.nmant, float(info.max)) else Rounding.EXACT
 
 
 class PassThrough(Op):

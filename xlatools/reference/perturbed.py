@@ -107,7 +107,7 @@ class Fusing(Counted):
 
 
 class Widening(Counted):
-    """Keeps what arithmetic on floats of up to 8 bits gives in f16, in which XLA computes it."""
+    """Keeps floats of up to 8 bits in f16, in which XLA computes them, until they are converted."""
 
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         if op.reads_bits:
@@ -115,8 +115,8 @@ class Widening(Counted):
         if is_small_float(op.shape) and op.opcode != "convert" and not op.narrows:
             if op.rounds:
                 return cast(op.evaluate(*operands), DType.F16)
-            if op.rearranges and not (op.reads_bits or self.mapping):
-                return op.evaluate(*operands)  # in whichever type its operand is held
+            if not (op.reads_bits or op.steps_into_callees or self.mapping):
+                return np.asarray(op.evaluate(*operands))  # as wide as its operands are held
         return super().step(op, operands)
 
 
@@ -229,7 +229,7 @@ class Jittered(Unrounded):
         return self.moved(in_double(x), noise.half_step(in_double(x), dtype) / 2)
 
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
-        if op.role in _ONLY_MOVING and not (op.reads_bits or op.leaves_open or op.narrows):
+        if op.role in _ONLY_MOVING and not (op.reads_bits or op.leaves_open or op.rounds):
             return Counted.step(self, op, operands)
         if self.products and op.term_signs:
             operands = [self.products.get(id(x), (x, x))[1] for x in operands]

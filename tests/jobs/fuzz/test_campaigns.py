@@ -188,6 +188,46 @@ def test_arithmetic_on_small_floats_may_stay_in_f16(got, is_fine):
     assert oracle_for(ReferenceEngine()).judged(result).is_fine == is_fine
 
 
+F8_ASIN = """x = f8e4m3fn[2] constant({0.5, 1}) a = f8e4m3fn[2] asin(x)
+    s = f8e4m3fn[1] slice(a), slice={[1:2]} n = f8e4m3fn[1] negate(s) ROOT y = f32[1] convert(n)"""
+LONG_IOTA = """i = bf16[300] iota(), iota_dimension=0 f = f32[300] convert(i)
+    ROOT y = f32[1] slice(f), slice={[257:258]}"""
+ON_A_CUT = """y = c64[1] constant({(0, 0)}) x = c64[1] constant({(-0.9, 0.36)})
+    ROOT a = c64[1] atan2(y, x)"""
+OVERFLOWING = "x = c64[2] constant({(93, 0), (80, 0)}) ROOT y = c64[2] sinh(x)"
+NO_MANTISSA = """x = f32[2] constant({nan, 1})
+    ROOT y = f32[2] reduce-precision(x), exponent_bits=2, mantissa_bits=0"""
+LOST = complex(np.inf, np.nan)
+
+
+@pytest.mark.parametrize(
+    ("body", "legal", "wrong"),
+    [
+        (F8_ASIN, [np.float16(-np.pi / 2)], [-1.75]),
+        (LONG_IOTA, [257], [270]),
+        (ON_A_CUT, [np.pi], [1]),
+        (ON_A_CUT, [-np.pi], [-1]),
+        (OVERFLOWING, [LOST, np.sinh(80)], [LOST, LOST]),
+        (NO_MANTISSA, [np.inf, 1], [np.nan, np.inf]),
+    ],
+)
+def test_what_xla_may_give_is_no_mismatch(body, legal, wrong):
+    case = case_of(f"ENTRY e {{ {body} }}")
+    dtype = np.complex64 if "c64" in body else np.float32
+    results = (Result("device", [[np.array(x, dtype)]], case) for x in (legal, wrong))
+    kinds = [oracle_for(ReferenceEngine()).judged(result).kind for result in results]
+    assert [kind == "mismatch" for kind in kinds] == [False, True]
+
+
+@pytest.mark.parametrize(("x", "is_fault"), [(2.0**63, False), (2.0**20, True)])
+def test_an_overflow_near_the_end_of_the_range_is_no_fault(x, is_fault):
+    case = case_of(
+        "ENTRY e { x = f32[] parameter(0) ROOT y = f32[] multiply(x, x) }", np.float32(x)
+    )
+    outcome = oracle_for(Faulty(on("multiply", lambda right, x, y: right * np.inf))).attempt(case)
+    assert (outcome.kind, is_sound(case, outcome)) == ("mismatch", is_fault)
+
+
 @pytest.mark.parametrize(("variance", "is_fine"), [(-7e-9, True), (1e-4, False)])
 def test_a_variance_may_cancel_badly(variance, is_fine):
     case = case_of(

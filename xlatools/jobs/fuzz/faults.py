@@ -57,14 +57,15 @@ class _Careless(Widening):
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         if op.role in (Role.LEAF, Role.VIEW, Role.CONTROL) or not op.shape.is_array:
             return super().step(op, operands)
+        computes = op.rounds and op.opcode != "convert"
         if self.generator.random() < 0.5:
             change = _flushed
-            if op.rounds and op.opcode != "convert":
+            if computes:
                 change = _saturated if self.generator.random() < 0.5 else _tamed
             operands = [_by_parts(x, change) for x in operands]
         result = super().step(op, operands)
         if self.generator.random() < 0.5:
-            result = _by_parts(result, _flushed)
+            result = _by_parts(result, _saturated if computes else _flushed)
         return _by_parts(result, self.with_any_signs)
 
     def with_any_signs(self, x: Array) -> Array:

@@ -172,6 +172,17 @@ KNOWN = (
         lambda s: s.dtype.is_complex and ((s.values(0).imag == 0) & (s.values(0).real < -1)).any(),
     ),
     Known(
+        "Complex `acos` of -2³¹i",
+        "acos",
+        lambda s: s.dtype.is_complex and (np.abs(s.values(0)) > 1000).any(),
+    ),
+    Known(
+        "`concatenate` of integers under 8 bits",
+        "concatenate",
+        lambda s: _is_packed(s.dtype),
+        "mismatch crash",
+    ),
+    Known(
         "A tie in `select-and-scatter` with padding",
         "select-and-scatter",
         lambda s: s.has("window", "pad=") and np.unique(s.values(0)).size < s.values(0).size,
