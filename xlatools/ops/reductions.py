@@ -108,6 +108,9 @@ class Reduce(Reducing):
     def alternative(self, generator: np.random.Generator, *operands: Array) -> Value:
         inputs, initial = self.halves(operands)
         if self.accumulation is None:
+            # A NaN upsets a comparison, so that the grouping matters as well as the order.
+            if any(np.isnan(widened(x)).any() for x in inputs) and generator.random() < 0.5:
+                return self.evaluate_in_turn(*operands)
             rows = list(map(self.terms, inputs, initial))
             order = np.append(0, 1 + any_order(generator, len(rows[0]) - 1))
             return self.combined([row[order] for row in rows])

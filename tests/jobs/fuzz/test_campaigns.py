@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import reduce
 from itertools import count
 from pathlib import Path
 
@@ -204,7 +205,7 @@ LOST = complex(np.inf, np.nan)
     ("body", "legal", "wrong"),
     [
         (F8_ASIN, [np.float16(-np.pi / 2)], [-1.75]),
-        (LONG_IOTA, [257], [270]),
+        (LONG_IOTA, [257], [320]),
         (ON_A_CUT, [np.pi], [1]),
         (ON_A_CUT, [-np.pi], [-1]),
         (OVERFLOWING, [LOST, np.sinh(80)], [LOST, LOST]),
@@ -217,6 +218,23 @@ def test_what_xla_may_give_is_no_mismatch(body, legal, wrong):
     results = (Result("device", [[np.array(x, dtype)]], case) for x in (legal, wrong))
     kinds = [oracle_for(ReferenceEngine()).judged(result).kind for result in results]
     assert [kind == "mismatch" for kind in kinds] == [False, True]
+
+
+def test_a_nan_lets_the_grouping_of_a_reduction_matter():
+    x = np.arange(80, dtype=np.float32)
+    x[[16, 50, 58]] = np.inf, np.inf, np.nan
+    case = case_of(
+        """larger { a = f32[] parameter(0) b = f32[] parameter(1) c = pred[] compare(a, b), direction=GT
+        ROOT d = f32[] select(c, a, b) }
+        ENTRY e { x = f32[80] parameter(0) low = f32[] constant(-inf)
+        ROOT y = f32[] reduce(x, low), dimensions={0}, to_apply=larger }""",
+        x,
+    )
+    in_turn = reduce(lambda a, b: a if a > b else b, x)
+    assert (
+        oracle_for(ReferenceEngine()).judged(Result("device", [[np.array(in_turn)]], case)).kind
+        != "mismatch"
+    )
 
 
 @pytest.mark.parametrize(("x", "is_fault"), [(2.0**63, False), (2.0**20, True)])

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from xlatools.analysis.flow import Taint
 from xlatools.diagnostics import EngineError, InputError
 from xlatools.engines.case import Case
 from xlatools.engines.reference import interpret
@@ -48,7 +49,7 @@ def fast_math(outcome: Outcome) -> str | None:
 
 
 class _Careless(Widening):
-    """Gives computed zeros and NaNs either sign, and now and then loses extreme numbers."""
+    """Gives computed zeros and NaNs either sign, loses extreme numbers, and draws what is open."""
 
     def __init__(self, module: Module, generator: np.random.Generator) -> None:
         super().__init__(module, timeout=SECONDS)
@@ -64,6 +65,8 @@ class _Careless(Widening):
                 change = _saturated if self.generator.random() < 0.5 else _tamed
             operands = [_by_parts(x, change) for x in operands]
         result = super().step(op, operands)
+        if op.leaves_open and (other := op.alternative(self.generator, *operands)) is not None:
+            result = self.store(other, op.shape)
         if self.generator.random() < 0.5:
             result = _by_parts(result, _saturated if computes else _flushed)
         return _by_parts(result, self.with_any_signs)
@@ -108,7 +111,8 @@ def is_sound(case: Case, outcome: Outcome) -> bool:
         return not is_declined(outcome)
     outputs = outcome.comparison.outputs
     wrong = [(i, x) for i, output in enumerate(outputs) if not output.ok for x in output.worst]
-    if not wrong or not any(x.shape.dtype.is_inexact for x in case.module.instructions()):
+    may_vary = Taint(case.module, lambda op: op.shape.dtype.is_inexact or bool(op.leaves_open))
+    if not (wrong and may_vary.outputs):
         return True
     careless = partial(_Careless, generator=np.random.default_rng(0))
     for _ in range(_EVALUATIONS):

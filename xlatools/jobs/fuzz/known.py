@@ -183,6 +183,22 @@ KNOWN = (
         "mismatch crash",
     ),
     Known(
+        "Complex `power` of 604-4415i to itself",
+        "power",
+        lambda s: s.dtype.is_complex and (np.abs(s.values(1)) > 10).any(),
+    ),
+    Known(
+        "`round-nearest-afz` and `round-nearest-even` of `f8e3m4`",
+        "round-nearest-afz round-nearest-even",
+        lambda s: s.dtype is DType.F8E3M4,
+    ),
+    Known(
+        "`compare` or `bitcast-convert` of a fused constant of integers under 8 bits",
+        "compare bitcast-convert",
+        lambda s: _is_packed(s.dtype) and any(x.opcode == "constant" for x in s.sources(slice(2))),
+        needs_pass="fusion",
+    ),
+    Known(
         "A tie in `select-and-scatter` with padding",
         "select-and-scatter",
         lambda s: s.has("window", "pad=") and np.unique(s.values(0)).size < s.values(0).size,

@@ -31,7 +31,7 @@ def any_quotient(generator: np.random.Generator, usual: Array, x: Array, y: Arra
     arbitrary = generator.integers(low, high, undefined.shape, a.dtype, endpoint=True)
     # What simplifiers and processors give, so that a test for one of these varies too.
     likely = [a, *(np.array(n, a.dtype) for n in (0, 1, low, high)), ~np.zeros((), a.dtype)]
-    pick = generator.integers(2 * len(likely))
+    pick = generator.integers(len(likely) + 2)
     return np.where(undefined, likely[pick] if pick < len(likely) else arbitrary, usual)
 
 
