@@ -91,8 +91,11 @@ def _counts_unsigned(step: Step) -> bool:
 
 
 def _has_a_huge_constant_index(step: Step) -> bool:
-    indices = step.arrays[2 if step.instruction.opcode == "dynamic-update-slice" else 1 :]
-    return step.is_constant() and any((widened(x) >= 1 << 63).any() for x in indices)
+    first = 2 if step.instruction.opcode == "dynamic-update-slice" else 1
+    return any(
+        step.is_constant(slice(i, i + 1)) and (step.values(i) >= 1 << 63).any()
+        for i in range(first, len(step.arrays))
+    )
 
 
 def _is_packed(dtype: DType) -> bool:
@@ -324,6 +327,14 @@ KNOWN = (
         lambda s: len(set(s.instruction.operands)) == 1,
         "error",
         PARTITIONER,
+    ),
+    Known(
+        "A `gather` whose index vector is sharded",
+        "gather",
+        lambda s: s.devices > 1,
+        "error",
+        PARTITIONER,
+        "output_dimension >= 0",
     ),
     Known(
         "Nested `conditional`s on arrays that are sharded differently",
