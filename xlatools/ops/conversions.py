@@ -1,5 +1,7 @@
 """Changes of element type, by value and by bits."""
 
+from __future__ import annotations
+
 from xlatools.ops.attributes import integer
 from xlatools.ops.base import Op, attribute, opcode
 from xlatools.ops.elementwise import FLOATS, Elementwise
