@@ -27,10 +27,9 @@ class InDouble(Counted):
 
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         dtype = op.shape.dtype
-        if (op.opcode == "convert" and dtype.is_float) or _keeps_precision(op):
-            return self.store(np.real(operands[0]), op.shape)
-        if op.opcode == "convert" and dtype.is_complex:
-            return self.store(in_double(operands[0]).astype(np.complex128), op.shape)
+        if (op.opcode == "convert" and dtype.is_inexact) or _keeps_precision(op):
+            x = in_double(np.asarray(operands[0]))
+            return self.store(x.astype(np.complex128) if dtype.is_complex else x.real, op.shape)
         if op.opcode == "constant" and dtype.is_inexact and self._original:
             return self.store(self._original(cast(op.evaluate(), dtype)), op.shape)
         if op.reads_bits and not (isinstance(op, Bitcast) and op.keeps_values):

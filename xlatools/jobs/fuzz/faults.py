@@ -111,8 +111,7 @@ def is_sound(case: Case, outcome: Outcome) -> bool:
         return not is_declined(outcome)
     outputs = outcome.comparison.outputs
     wrong = [(i, x) for i, output in enumerate(outputs) if not output.ok for x in output.worst]
-    may_vary = Taint(case.module, lambda op: op.shape.dtype.is_inexact or bool(op.leaves_open))
-    if not (wrong and may_vary.outputs):
+    if not wrong or not Taint(case.module, _may_vary).outputs:
         return True
     careless = partial(_Careless, generator=np.random.default_rng(0))
     for _ in range(_EVALUATIONS):
@@ -123,6 +122,10 @@ def is_sound(case: Case, outcome: Outcome) -> bool:
         if not (wrong := [(i, x) for i, x in wrong if _is_same(others[i][x.index], x.expected)]):
             return False
     return True
+
+
+def _may_vary(op: Op) -> bool:
+    return op.shape.dtype.is_inexact or op.leaves_open is not None
 
 
 def _is_same(x: Array, y: Array) -> bool:
