@@ -8,9 +8,8 @@ from support.suite_jobs import exit_if_told
 
 from xlatools.harness.options import RunOptions
 from xlatools.jobs.suites.collect import collect
-from xlatools.jobs.suites.pool import in_processes
 from xlatools.jobs.suites.records import ProgramCase, SuiteCase
-from xlatools.jobs.suites.run import default_jobs, run_case
+from xlatools.jobs.suites.run import default_jobs, run_case, run_in_processes
 
 SUITES = FIXTURES / "suites"
 PAIR = "ENTRY e {\n x = f32[2] parameter(0)\n n = f32[2] negate(x)\n ROOT t = (f32[2], f32[2]) tuple(x, n)\n}"
@@ -162,7 +161,7 @@ def test_jobs_keep_the_order_and_the_verdicts(cli, suite):
 
 def test_a_process_that_dies_costs_one_case():
     cases = [SuiteCase(name=name, file="f") for name in ("a", "exit", "b", "c")]
-    results = dict(in_processes(exit_if_told, cases, RunOptions(), 1))
+    results = dict(run_in_processes(exit_if_told, cases, RunOptions(), 1))
     assert [results[i].status for i in range(4)] == ["passed", "failed", "passed", "passed"]
 
 
@@ -173,7 +172,7 @@ def test_an_accelerator_gets_one_process():
 
 def test_a_tpu_gets_one_process(cli, monkeypatch):
     monkeypatch.setattr("xlatools.engines.base.Engine.platform", "tpu")
-    monkeypatch.delattr("xlatools.jobs.suites.pool.in_processes")
+    monkeypatch.delattr("xlatools.jobs.suites.run.in_processes")
     suite = FIXTURES / "suites" / "matrix.yaml"
     assert cli("test", suite, "--device", "reference", "--jobs", 4).status == 0
 

@@ -1,29 +1,26 @@
 """Running tasks in several processes, each with a worker of its own.
 
 The standard pools give up, or wait for ever, when a process is killed. Here that costs one task.
-Their processes also import from the current folder, where a user's signal.py would hide Python's.
 """
 
 import os
+import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from xlatools.engines.workers import release_workers, show_logs, shows_logs
+from xlatools.runtime.protocol import wire
+from xlatools.runtime.protocol.children import die_with_parent, python_command
 
 Task = TypeVar("Task")
 Reply = TypeVar("Reply")
 Shared = TypeVar("Shared")
 
 _MOST_JOBS = 8
-_MAIN = (
-    f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
-)
 
 
 def usual_jobs(platform: str) -> int:
@@ -35,73 +32,71 @@ def usual_jobs(platform: str) -> int:
 
 
 class _Job:
-    def __init__(self, run: Callable[[Any, Any], object], shared: object) -> None:
-        self.pipe, theirs = Pipe()
+    def __init__(self) -> None:
+        self.socket, theirs = socket.socketpair()
         with theirs:
-            number, path = theirs.fileno(), map(os.path.abspath, sys.path)
             self.process = subprocess.Popen(
-                [sys.executable, "-Pc", _MAIN, str(number), *path],
-                stdin=subprocess.PIPE,
-                pass_fds=[number],
+                python_command(__name__, theirs.fileno()),
+                stdin=subprocess.PIPE,  # its lifeline
+                pass_fds=[theirs.fileno()],
                 start_new_session=True,  # the parent answers Ctrl-C
             )
+
+    def send(self, message: object) -> None:
         with suppress(OSError):  # if it is dead, reading from it says so
-            self.pipe.send((run, shared, shows_logs()))
+            wire.send(self.socket.fileno(), message)
 
     def stop(self) -> None:
-        with self.process, self.pipe:
+        with self.process, self.socket:
             self.process.kill()
 
 
-class Pool(Generic[Task, Reply]):
-    """Each process gets `shared` once, and calls `run(task, shared)`."""
+def in_processes(
+    run: Callable[[Task, Shared], Reply],
+    shared: Shared,
+    next_task: Callable[[], Task | None],
+    count: int,
+) -> Generator[tuple[Task, Reply | None], None, None]:
+    """Each task with `run(task, shared)`, as it ends; or with None, if its process died.
 
-    def __init__(self, run: Callable[[Task, Shared], Reply], shared: Shared, count: int) -> None:
-        release_workers()  # they may hold a device that the others need
-        self._start, self._count = partial(_Job, run, shared), count
-        self._idle: list[_Job] = []
-        self._busy: dict[_Job, Task] = {}
-
-    @property
-    def has_room(self) -> bool:
-        return len(self._busy) < self._count
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._busy)
-
-    def submit(self, task: Task) -> None:
-        job = self._idle.pop() if self._idle else self._start()
-        self._busy[job] = task
-        with suppress(OSError):
-            job.pipe.send(task)
-
-    def next_done(self) -> tuple[Task, Reply | None]:
-        """Waits for a task to end. It has no reply if its process was killed, or crashed."""
-        ready = wait([job.pipe for job in self._busy])
-        job = next(job for job in self._busy if job.pipe in ready)
-        try:
-            reply = job.pipe.recv()
-        except (EOFError, OSError):
-            job.stop()
-            return self._busy.pop(job), None
-        self._idle.append(job)
-        return self._busy.pop(job), reply
-
-    def close(self) -> None:
-        for job in (*self._idle, *self._busy):
+    `next_task` is asked whenever a process is free, until it has no task and none is running.
+    """
+    release_workers()  # they may hold a device that the others need
+    idle: list[_Job] = []
+    busy: dict[int, tuple[_Job, Task]] = {}
+    try:
+        while True:
+            while len(busy) < count and (task := next_task()) is not None:
+                is_new, job = not idle, idle.pop() if idle else _Job()
+                busy[job.socket.fileno()] = job, task
+                if is_new:
+                    job.send((run, shared, shows_logs()))
+                job.send(task)
+            if not busy:
+                return
+            descriptor = wire.ready(busy, None)[0]
+            job, task = busy[descriptor]
+            try:
+                reply = wire.receive(descriptor)
+                idle.append(job)
+            except (EOFError, OSError):
+                job.stop()
+                reply = None
+            del busy[descriptor]
+            yield task, reply
+    finally:
+        for job in (*idle, *(job for job, _ in busy.values())):
             job.stop()
 
 
-def serve(descriptor: int) -> None:
+def main(descriptor: int) -> None:
     """A job's own side."""
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    # The parent kills a job whose pipe closes, so it stays open until any traceback is out.
-    pipe = Connection(descriptor)
-    run, shared, show_log = _with_parent(pipe.recv)
+    die_with_parent(0)
+    receive = partial(wire.receive, descriptor)
+    run, shared, show_log = _with_parent(receive)
     show_logs(show_log)
     while True:
-        _with_parent(partial(pipe.send, run(_with_parent(pipe.recv), shared)))
+        _with_parent(partial(wire.send, descriptor, run(_with_parent(receive), shared)))
 
 
 def _with_parent(talk: Callable[[], Any]) -> Any:
@@ -110,8 +105,3 @@ def _with_parent(talk: Callable[[], Any]) -> Any:
         return talk()
     except (EOFError, ConnectionError):
         sys.exit()
-
-
-def _exit_with_parent() -> None:
-    os.read(0, 1)  # the parent never writes to this pipe
-    os._exit(1)

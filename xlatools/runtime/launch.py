@@ -2,41 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Protocol
 
 from xlatools.runtime.interpreters import without_our_path
 from xlatools.runtime.protocol import wire
+from xlatools.runtime.protocol.children import Fork, python_command
 from xlatools.runtime.streams import fill_standard_streams
 
-_OUR_PATH = "import sys; sys.path[:] = sys.argv[1:]; "
-# Another environment keeps its own path, and gets our package alone: not the folder that holds it.
-_OUR_PACKAGE = (
-    "import sys; from importlib import util; "
-    "spec = util.spec_from_file_location('xlatools', sys.argv[1]); "
-    "sys.modules['xlatools'] = package = util.module_from_spec(spec); "
-    "spec.loader.exec_module(package); "
-)
-
-
-class Child(Protocol):
-    """A `subprocess.Popen`, or a fork."""
-
-    pid: int
-    returncode: int | None
-
-    def poll(self) -> int | None: ...
-
-    def wait(self, timeout: float | None = None) -> int: ...
-
-
+Child = subprocess.Popen[bytes] | Fork
 Launch = Callable[[Sequence[int], int], Child]
 """Starts a worker, given the descriptors of its pipes and of its log."""
 
@@ -59,20 +37,14 @@ def _spawn(
     log: int,
 ) -> subprocess.Popen[bytes]:
     """A process that calls `main(*descriptors)` in a module of `runtime/worker`."""
-    if interpreter is None:
-        interpreter, setup, paths = sys.executable, _OUR_PATH, sys.path
-    else:
-        setup, paths = _OUR_PACKAGE, [str(sys.modules["xlatools"].__file__)]
-        environment = without_our_path(environment)
-    code = f"{setup}from xlatools.runtime.worker.{module} import main; main(*{list(descriptors)})"
     return subprocess.Popen(
-        [interpreter, "-Pc", code, *map(os.path.abspath, paths)],
+        python_command(f"xlatools.runtime.worker.{module}", *descriptors, interpreter=interpreter),
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
         pass_fds=descriptors,
         start_new_session=True,
-        env=environment,
+        env=without_our_path(environment) if interpreter else environment,
     )
 
 
@@ -95,7 +67,7 @@ class ForkServer:
         """It waits until jax is loaded. If the server has died, the worker starts afresh."""
         try:
             socket.send_fds(self._socket, [b"w"], [*descriptors, log])
-            return _ServersChild(self, wire.receive(self._socket.fileno()))
+            return Fork(wire.receive(self._socket.fileno()), self._exit_status)
         except (OSError, EOFError):
             self.stop()
             return launch(self._interpreter, self.environment, descriptors, log)
@@ -103,7 +75,7 @@ class ForkServer:
             self.stop()
             raise
 
-    def exit_status(self, timeout: float | None) -> int:
+    def _exit_status(self, timeout: float | None) -> int:
         """Of its worker, which counts as killed if the server is gone. Raises TimeoutError."""
         deadline = None if timeout is None else time.monotonic() + timeout
         with suppress(EOFError, ConnectionError):
@@ -121,22 +93,3 @@ class ForkServer:
         """Let go of it. A forked copy of its parent does only this."""
         self._process.poll()
         self._socket.close()
-
-
-class _ServersChild:
-    def __init__(self, server: ForkServer, pid: int) -> None:
-        self._server, self.pid = server, pid
-        self.returncode: int | None = None
-
-    def poll(self) -> int | None:
-        with suppress(subprocess.TimeoutExpired):
-            self.wait(0)
-        return self.returncode
-
-    def wait(self, timeout: float | None = None) -> int:
-        if self.returncode is None:
-            try:
-                self.returncode = self._server.exit_status(timeout)
-            except TimeoutError:
-                raise subprocess.TimeoutExpired("the worker", timeout or 0) from None
-        return self.returncode

@@ -1,7 +1,6 @@
 """Timing the basic operations on shapes."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from xlatools.diagnostics import EngineError, InputError
 from xlatools.jobs.bench.environment import environment
 from xlatools.jobs.bench.record import Benchmark, TimingResult
 from xlatools.jobs.bench.schedule import Batch, Effort, Progress, collect
+from xlatools.runtime.protocol.children import python_command
 from xlatools.shapes import DType, Layout, Shape
 from xlatools.shapes.grammar import parse_hlo_shape
 
@@ -56,7 +56,7 @@ def time_case(case: int, runs: int) -> Batch:
     return Batch(samples, perf_counter() - began)
 
 
-def serve() -> None:
+def main() -> None:
     """A launch in a process of its own: each line of input asks for a batch."""
     for line in sys.stdin:
         sys.stdout.write(json.dumps(time_case(*json.loads(line))) + "\n")
@@ -73,9 +73,7 @@ class _Timer:
     def launch(self) -> None:
         self.close()
         if self.launches > 1:
-            code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-            command = [sys.executable, "-Pc", code, *map(os.path.abspath, sys.path)]
-            pipe = subprocess.PIPE
+            command, pipe = python_command(__name__), subprocess.PIPE
             self.child = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, process_group=0)
 
     def time(self, case: int, runs: int) -> Batch:

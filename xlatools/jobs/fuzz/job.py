@@ -25,7 +25,7 @@ from xlatools.jobs.fuzz.explore import Explored, Failure, Hazard, explore
 from xlatools.jobs.fuzz.faults import SECONDS
 from xlatools.jobs.fuzz.mutants import read_donors
 from xlatools.jobs.fuzz.source import Source
-from xlatools.jobs.pool import Pool, usual_jobs
+from xlatools.jobs.pool import in_processes, usual_jobs
 from xlatools.jobs.run import Runner
 from xlatools.ops.distributed.spread import require_simulable
 from xlatools.programs.generate.rules import rules_named
@@ -286,13 +286,9 @@ def fuzz(plan: Plan, advance: Callable[[str], None] = lambda doing: None) -> Cam
             while task := scheduler.next_task():
                 take(task, _perform(task, plan))
         else:
-            with closing(Pool(_perform, plan, plan.jobs)) as pool:
-                while True:
-                    while pool.has_room and (task := scheduler.next_task()):
-                        pool.submit(task)
-                    if not pool.is_busy:
-                        break
-                    take(*pool.next_done())
+            with closing(in_processes(_perform, plan, scheduler.next_task, plan.jobs)) as done:
+                for task, reply in done:
+                    take(task, reply)
     except KeyboardInterrupt:
         campaign.is_interrupted = True
     campaign.unreduced += len(scheduler.waiting)

@@ -1,15 +1,19 @@
 """Running cases. One that fails, or that kills its worker, does not stop the rest."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from xlatools.diagnostics import EngineError, InputError, XlatoolsError
 from xlatools.harness.options import RunOptions
-from xlatools.jobs.pool import usual_jobs
+from xlatools.jobs.pool import in_processes, usual_jobs
 from xlatools.jobs.suites.records import CallCase, CaseResult, ProgramCase, SuiteCase
 
-_PROGRAMS_PER_JOB = 20  # fewer take less time than a process needs to load jax
+_RunCase = Callable[[SuiteCase, RunOptions], CaseResult]
+
+_PROGRAMS_PER_JOB = 20  # fewer take less time than a process needs to start
 
 
 def default_jobs(cases: Sequence[SuiteCase], platform: str) -> int:
@@ -24,9 +28,25 @@ def run_cases(
     """Each case's position and result, as soon as it is known."""
     if min(jobs, len(cases)) <= 1:
         return ((i, run_case(case, options)) for i, case in enumerate(cases))
-    from xlatools.jobs.suites.pool import in_processes
+    return run_in_processes(run_case, cases, options, jobs)
 
-    return in_processes(run_case, cases, options, jobs)
+
+def run_in_processes(
+    run: _RunCase, cases: Sequence[SuiteCase], options: RunOptions, count: int
+) -> Generator[tuple[int, CaseResult], None, None]:
+    next_task = partial(next, enumerate(cases), None)
+    with closing(in_processes(_run_one, (run, options), next_task, count)) as done:
+        for (position, case), result in done:
+            if result is None:
+                message = "the process that ran the case was killed, or crashed"
+                error = EngineError("engine.crash", message, "a lower --jobs saves memory")
+                result = CaseResult.stopped(case, error)
+            yield position, result
+
+
+def _run_one(task: tuple[int, SuiteCase], shared: tuple[_RunCase, RunOptions]) -> CaseResult:
+    run, options = shared
+    return run(task[1], options)
 
 
 def run_case(case: SuiteCase, options: RunOptions) -> CaseResult:

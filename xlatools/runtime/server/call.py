@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from xlatools.runtime.protocol.children import die_with_parent
 from xlatools.runtime.server import forks
 from xlatools.runtime.server.conditions import Conditions, process_status
 from xlatools.runtime.server.link import MOST_DESCRIPTORS, Link
@@ -83,10 +84,8 @@ def _take_descriptors(caller: Link, numbers: Sequence[int]) -> None:
         os.close(number)
     caller.socket = socket.socket(fileno=moved.pop())
     lifeline, folder, *files = moved
-    # A caller that dies before this never says "go".
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    # A caller that dies before this never says "go". A thread would keep the call from forking.
+    die_with_parent(lifeline, watch=False)
     os.fchdir(folder)
     os.close(folder)
     for file, number in zip(files, numbers, strict=True):

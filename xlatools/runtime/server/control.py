@@ -11,13 +11,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 
 from xlatools.diagnostics import EngineError, InputError
+from xlatools.runtime.protocol.children import python_command
 from xlatools.runtime.server import link
 from xlatools.text import shortened
-
-_MAIN = (
-    "import sys; sys.path[:] = {path!a}; from xlatools.runtime.server.main import main; "
-    "main(*{arguments!a})"
-)
 
 
 @dataclass(frozen=True)
@@ -65,9 +61,9 @@ def start(idle_seconds: float, loader: str) -> tuple[Server, bool]:
 def _launch(idle_seconds: float, loader: str) -> str:
     """Wait until a new server listens, or has ended. Gives the last line that it wrote."""
     arguments = time.time_ns(), os.path.abspath(link.folder_path()), idle_seconds, loader
-    code = _MAIN.format(path=link.introduction()["path"], arguments=arguments)
+    path = link.introduction()["path"]
     output = subprocess.run(
-        [sys.executable, "-Pc", code],
+        python_command("xlatools.runtime.server.main", *arguments, path=path),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

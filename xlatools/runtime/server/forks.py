@@ -1,21 +1,17 @@
 """Making a fork like a process that was just started; and workers that are forks of a call."""
 
 import os
-import signal
-import subprocess
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from io import TextIOWrapper
-from itertools import pairwise
-from typing import NoReturn
 
 from xlatools.runtime import launch
+from xlatools.runtime.protocol.children import Fork
 from xlatools.runtime.server.conditions import Conditions
-from xlatools.runtime.worker.main import main as worker_main
+from xlatools.runtime.worker.fork_server import fork_worker
 
 _MOST_GROWTH_BYTES = 256 << 20
 _replaced: list[object] = []
@@ -53,11 +49,13 @@ def allow_forked_workers(conditions: Conditions) -> None:
             return None
         if conditions.changed_variable(environment):
             return None
-        if (pid := os.fork()) == 0:
-            _be_worker(descriptors, log, {**environment, **conditions.set_by_imports})
-        with suppress(OSError):
-            os.setpgid(pid, pid)  # on both sides, so that the group exists whichever is first
-        return _Fork(pid)
+
+        def prepare() -> None:
+            open_streams(range(3))
+            set_environment({**environment, **conditions.set_by_imports})
+
+        pid = fork_worker(descriptors, log, prepare)
+        return Fork(pid, partial(_exit_status, pid))
 
     launch.fork_worker = fork
 
@@ -67,49 +65,14 @@ def _size() -> int:
         return int(pages.read().split()[0]) * os.sysconf("SC_PAGESIZE")
 
 
-def _be_worker(descriptors: Sequence[int], log: int, environment: Mapping[str, str]) -> NoReturn:
+def _exit_status(pid: int, timeout: float | None) -> int:
+    """Raises TimeoutError."""
+    start = time.monotonic()
     try:
-        os.setpgid(0, 0)
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_DFL)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        for low, high in pairwise([2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]):
-            os.closerange(low + 1, high)
-        open_streams(range(3))
-        set_environment(environment)
-        worker_main(*descriptors)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
-
-
-class _Fork:
-    """As much of `subprocess.Popen` as a worker needs."""
-
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
-        self.returncode: int | None = None
-
-    def poll(self) -> int | None:
-        return self._reap(os.WNOHANG)
-
-    def wait(self, timeout: float | None = None) -> int:
-        start = time.monotonic()
-        while (status := self._reap(0 if timeout is None else os.WNOHANG)) is None:
-            if timeout is not None and time.monotonic() > start + timeout:
-                raise subprocess.TimeoutExpired("the worker", timeout)
+        while not (ended := os.waitpid(pid, 0 if timeout is None else os.WNOHANG))[0]:
+            if time.monotonic() >= start + (timeout or 0):
+                raise TimeoutError
             time.sleep(0.002)
-        return status
-
-    def _reap(self, options: int) -> int | None:
-        if self.returncode is None:
-            try:
-                pid, state = os.waitpid(self.pid, options)
-            except ChildProcessError:  # another process's child, or SIGCHLD is ignored
-                pid, state = self.pid, 0
-            if pid:
-                self.returncode = os.waitstatus_to_exitcode(state)
-        return self.returncode
+    except ChildProcessError:  # another process's child, or SIGCHLD is ignored
+        return 0
+    return os.waitstatus_to_exitcode(ended[1])

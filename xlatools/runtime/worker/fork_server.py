@@ -4,8 +4,9 @@ import os
 import signal
 import socket
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import NoReturn
 
 from xlatools.runtime.protocol import wire
@@ -18,10 +19,7 @@ def main(descriptor: int) -> None:
     worker.load_jax()
     with socket.socket(fileno=descriptor) as parent, suppress(ConnectionError):
         while received := socket.recv_fds(parent, 1, 4)[1]:
-            if (pid := os.fork()) == 0:
-                parent.close()
-                _be_worker(received[:-1], received[-1])
-            os.setpgid(pid, pid)
+            pid = fork_worker(received[:-1], received[-1])
             for each in received:
                 os.close(each)
             wire.send(descriptor, pid)
@@ -29,10 +27,26 @@ def main(descriptor: int) -> None:
     os._exit(0)
 
 
-def _be_worker(pipes: Sequence[int], log: int) -> NoReturn:
+def fork_worker(pipes: Sequence[int], log: int, prepare: Callable[[], None] = lambda: None) -> int:
+    """The id of a new worker, which leads a process group. It first calls `prepare`."""
+    if (pid := os.fork()) == 0:
+        _be_worker(pipes, log, prepare)
+    with suppress(OSError):
+        os.setpgid(pid, pid)  # on both sides, so that the group exists whichever is first
+    return pid
+
+
+def _be_worker(pipes: Sequence[int], log: int, prepare: Callable[[], None]) -> NoReturn:
     try:
+        os.setpgid(0, 0)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
         os.dup2(log, 2)
+        for low, high in pairwise([2, *sorted(pipes), os.sysconf("SC_OPEN_MAX")]):
+            os.closerange(low + 1, high)
+        prepare()
         worker.main(*pipes)
     except BaseException:
         traceback.print_exc()

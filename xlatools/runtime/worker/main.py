@@ -1,19 +1,18 @@
 """The worker's own side: it loads jax, then answers requests until its parent is gone."""
 
-import fcntl
 import gc
 import glob
 import os
 import re
 import resource
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 
 from xlatools.diagnostics import EngineError, XlatoolsError
 from xlatools.limits import unsupported_jax
 from xlatools.runtime.protocol import wire
+from xlatools.runtime.protocol.children import die_with_parent
 from xlatools.runtime.protocol.messages import VERSION
 from xlatools.runtime.worker.state import State
 from xlatools.text import shortened
@@ -26,7 +25,7 @@ _INSTRUCTION = re.compile(r"%[\w.\-]+ = ")
 
 def main(requests: int, replies: int, lifeline: int) -> None:
     """Serve one connection on these descriptors. It ends the process."""
-    _die_with_parent(lifeline)
+    die_with_parent(lifeline)
     wire.send(replies, ("result", VERSION))
     try:
         handler_of = load_jax()
@@ -102,21 +101,6 @@ def _gist(text: str) -> str:
     instructions = [line for line in rest if _INSTRUCTION.match(line)]
     parts = [shortened(cause.rstrip(":"), 400), *(line.replace("F", "f", 1) for line in passes[:1])]
     return "; ".join([*parts, *(f"at {shortened(line, 300)}" for line in instructions[:1])])
-
-
-def _die_with_parent(lifeline: int) -> None:
-    """The pipe closes when the parent ends, however it ends.
-
-    On Linux that raises SIGIO, which kills even while XLA holds the interpreter lock.
-    """
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def prepare_environment() -> None:
