@@ -117,10 +117,11 @@ class Compiler:
         handover: Handover,
         options: Mapping[str, object] | None = None,
         timeout: float | None = None,
+        profile: bool = False,
     ) -> Built | TooLarge:
         """`options` are added to the compiler's own."""
         program = replace(handover.program, options={**handover.program.options, **(options or {})})
-        return self._engine.build(program, timeout, handover.module)
+        return self._engine.call(Build(program, self.absent, profile), timeout, handover.module)
 
     def laid_out(self, arrays: Sequence[Shape]) -> list[Shape]:
         """Bounded arrays, each with the layout that the compiler gives such an argument."""

@@ -29,8 +29,11 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-VERSION = 5
+VERSION = 6
 """A worker's first message. Raise it with any change to a record, a request or the wire."""
+
+CODE_GENERATION, OTHER = "code generation", "other"
+"""The parts of a compile that are not passes."""
 
 HEARTBEAT_SECONDS = 8
 """A process that has been silent for so long is dead."""
@@ -173,6 +176,10 @@ class Built:
     memory: Memory
     tiles: Any = None
     """How a sharded module's parameters, and its results, were split."""
+    log: str = ""
+    """What XLA logged while it compiled."""
+    profile: Mapping[str, float] | None = None
+    """The seconds of each pass without those that it runs, of `CODE_GENERATION` and of `OTHER`."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +189,8 @@ class TooLarge:
     message: str
     seconds: float
     needed_bytes: int | None
+    log: str = ""
+    profile: Mapping[str, float] | None = None
 
 
 @dataclass_transform(frozen_default=True)
@@ -259,6 +268,7 @@ class Build(Request[Built | TooLarge]):
 
     program: Program
     absent: Absent | None
+    profile: bool = False
 
 
 class ListAbsent(Request[list[Device]]):

@@ -1,10 +1,16 @@
 """Compiling without running. Runs in the worker."""
 
+import os
 import re
 import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from typing import Any
 
 from xlatools.runtime.protocol import messages
-from xlatools.runtime.protocol.messages import Built, TooLarge
+from xlatools.runtime.protocol.messages import CODE_GENERATION, OTHER, Built, Program, TooLarge
 from xlatools.runtime.worker import jaxlib_private
 from xlatools.runtime.worker.absent import absent_devices
 from xlatools.runtime.worker.backend import find_device
@@ -13,6 +19,9 @@ from xlatools.runtime.worker.state import State
 from xlatools.text import shortened
 from xlatools.values.arrays import numpy_type
 
+_LOG = 2
+_PIPELINE = re.compile(r"(.+?) \(\S+\)")
+"""The profiler's name for a pipeline has the module's after it. The events just inside are passes."""
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED.*(?:hbm|would exceed memory)", re.I)
 _NEEDED = re.compile(r"(?:required[^(]*\(|Used |Allocation \(size=)([\d.]+)([KMGTP]?)")
 
@@ -33,6 +42,17 @@ def build(state: State, request: messages.Build) -> Built | TooLarge:
         devices = absent_devices(state, request.absent, count)[:count]
     else:
         devices = [find_device(state, name) for name in program.devices]
+    results: list[Built | TooLarge] = []
+    logged, profile = os.fstat(_LOG).st_size, None
+    if request.profile:
+        trace = jaxlib_private.traced(lambda: results.append(_built(state, program, devices)))
+        profile = _pass_seconds(trace, results[0].seconds)
+    else:
+        results.append(_built(state, program, devices))
+    return replace(results[0], log=_log_since(logged), profile=profile)
+
+
+def _built(state: State, program: Program, devices: Sequence[Any]) -> Built | TooLarge:
     start = time.perf_counter()
     try:
         compiled = Compiled(state, program, devices)
@@ -43,6 +63,36 @@ def build(state: State, request: messages.Build) -> Built | TooLarge:
     text = jaxlib_private.compiled_text(compiled.executable)
     tiles = compiled.tiles if program.partitioner else None
     return Built(text, compiled.seconds, jaxlib_private.memory_of(compiled.executable), tiles)
+
+
+def _log_since(offset: int) -> str:
+    """Nothing if the log goes straight to the user, who then reads XLA's own words."""
+    try:
+        return os.pread(_LOG, os.fstat(_LOG).st_size - offset, offset).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _pass_seconds(trace: bytes, total: float) -> dict[str, float]:
+    """From the thread that ran the passes, which waits for any others. They add up to `total`."""
+    import jax
+
+    planes = jax.profiler.ProfileData.from_serialized_xspace(trace).planes
+    threads = [list(line.events) for plane in planes for line in plane.lines]
+    events = max(threads, key=lambda each: sum(bool(_PIPELINE.fullmatch(x.name)) for x in each))
+    seconds: dict[str, float] = defaultdict(float, {OTHER: total})
+    enclosing = [(inf, OTHER, False)]
+    for event in sorted(events, key=lambda x: (x.start_ns, -x.duration_ns)):
+        while enclosing[-1][0] <= event.start_ns:
+            enclosing.pop()
+        _, outer, is_pass = enclosing[-1]
+        pipeline = _PIPELINE.fullmatch(event.name)
+        name = CODE_GENERATION if "RunBackend" in event.name else outer
+        name = pipeline[1] if pipeline else event.name if is_pass else name
+        seconds[name] += event.duration_ns / 1e9
+        seconds[outer] -= event.duration_ns / 1e9
+        enclosing.append((event.start_ns + event.duration_ns, name, bool(pipeline)))
+    return {name: max(each, 0) for name, each in seconds.items()}
 
 
 def _too_large(error: str, seconds: float) -> TooLarge:
