@@ -20,7 +20,7 @@ from xlatools.ops.numerics.phases import (
 )
 from xlatools.ops.numerics.residuals import Residuals
 from xlatools.ops.platforms import Platform
-from xlatools.ops.traits import Needs, Role, Rounding
+from xlatools.ops.traits import Needs, Role, Rounding, started_result
 from xlatools.shapes import Shape
 from xlatools.values.arrays import cast, dtype_of, flatten, in_double, unflatten
 from xlatools.values.deferred import Array, Value, np
@@ -58,6 +58,22 @@ _CALLBACK = re.compile(r"xla_(ffi_|buffer_)?(partitioned_)?python_[a-z]+_callbac
 _GAMMA = re.compile(r"(cpu|cu|hip)_(lgamma|digamma)_ffi")
 _OTHER_PHASES = re.compile(r"\w+solver_(syev[dj]|gesvd[jp]?|gesdd)(_ffi)?|Eigh(Tpu)?")
 """Libraries whose vectors need not have the signs of LAPACK's."""
+
+_WORKSPACE_OF_BYTES = ("__cublas$", "__cudnn$", "__onednn$", "te_")
+"""How the targets begin whose vectors of bytes, after the first result, are workspaces."""
+
+_SOLVER = r"(?:lapack_[sdcz]|(?:cu|hip)(?:solver|blas)_)"
+_WORKSPACES = {
+    r"__nop|__custom_kernel_fusion\$workspace": slice(None),
+    r"__cub\$DeviceRadixSort\w*|xla\.gpu\.ext\.cub_sort_\w+": slice(-1, None),
+    r"__cusolver\$cholesky|lapack_[cz]gees": slice(1, 2),
+    r"lapack_[sd]geev": slice(3),
+    r"lapack_[cz]geev": slice(2),
+    _SOLVER + r"((or|un)gqr|potrf|geqrf_batched)": slice(2, None),
+    _SOLVER + r"(getrf(_batched)?|geqrf|gehrd|(sy|he)ev[dj])": slice(3, None),
+    _SOLVER + r"((sy|he)trd|ges(vdj?|dd))": slice(5, None),
+}
+"""The places of other calls' workspaces among their results. Calls that end in _ffi have none."""
 
 REPORT = "xlatools.report"
 """The target of a call that gives its operand to whoever runs the module, and returns it."""
@@ -98,6 +114,17 @@ def unknown_option(instruction: Instruction) -> str | None:
 
 def is_bookkeeping(instruction: Instruction) -> bool:
     return instruction.opcode == "custom-call" and instruction.target.startswith(_BOOKKEEPING)
+
+
+def workspaces(instruction: Instruction) -> Sequence[Shape]:
+    """The results of a library call that are only memory for it to work in."""
+    if not (target := instruction.target):
+        return ()
+    results = list(started_result(instruction).leaves())
+    if target.startswith(_WORKSPACE_OF_BYTES):
+        return [x for x in results[1:] if str(x.dtype) in ("s8", "u8") and x.rank == 1]
+    places = (each for pattern, each in _WORKSPACES.items() if re.fullmatch(pattern, target))
+    return results[next(places, slice(0))]
 
 
 def _gamma_function(name: str, x: Array) -> Array:

@@ -211,3 +211,43 @@ def test_what_cannot_be_counted_is_named(root, reason):
     cost = stats_of(read_text(text, "m", check=False).module).cost
     assert cost.is_lower_bound
     assert reason in cost.gaps[0]
+
+
+@pytest.mark.parametrize(
+    ("target", "results", "written"),
+    [
+        ("__cublas$lt$matmul", "f32[8], f32[8], s8[4096]", 64),
+        ("__cublas$gemm", "s8[8], s8[4096]", 8),
+        ("__cudnn$convForward", "f32[8], u8[4096]", 32),
+        ("__cudnn$fmhaSoftmax", "f32[8], u8[4096], f32[2]", 40),
+        ("__cub$DeviceRadixSort", "f32[8], u8[8], u8[4096]", 40),
+        ("__cusolver$cholesky", "f32[8], f32[4096], s32[]", 36),
+        ("cusolver_getrf", "f32[8], s32[2], s32[], f32[4096]", 44),
+        ("cublas_geqrf_batched", "f32[8], f32[2], s8[64], s8[64]", 40),
+        ("lapack_sgesdd", "f32[8], f32[2], f32[4], f32[4], s32[], s32[16], f32[4096]", 76),
+        ("cusolver_getrf_ffi", "f32[8], s32[2], s32[]", 44),
+        ("quantise", "f32[8], u8[4096]", 4128),
+    ],
+)
+def test_a_workspace_is_not_moved(target, results, written):
+    call = f'c = ({results}) custom-call(x), custom_call_target="{target}"'
+    assert cost_of(f"x = f32[8] parameter(0)\nROOT {call}").bytes_accessed == 32 + written
+
+
+@pytest.mark.parametrize(
+    "scratch",
+    [
+        's8[4096] custom-call(), custom_call_target="__nop"',
+        "s8[4096] get-tuple-element(c), index=1",
+    ],
+)
+def test_a_workspace_is_not_moved_in_a_fusion(scratch):
+    fused = f"""f {{
+      p = f32[8] parameter(0)
+      c = (f32[8], s8[4096]) custom-call(p), custom_call_target="__cublas$gemm"
+      y = f32[8] get-tuple-element(c), index=0
+      w = {scratch}
+      ROOT t = (f32[8], s8[4096]) tuple(y, w)
+    }}"""
+    body = "x = f32[8] parameter(0)\nROOT r = (f32[8], s8[4096]) fusion(x), kind=kCustom, calls=f"
+    assert cost_of(body, fused).bytes_accessed == 64

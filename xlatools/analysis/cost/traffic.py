@@ -2,6 +2,7 @@
 
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ops import facts
+from xlatools.ops.custom import workspaces
 from xlatools.ops.traits import continues_async, plain_opcode, started_result
 from xlatools.shapes import Shape
 from xlatools.shapes.memory import data_bytes, padded_bytes
@@ -66,9 +67,12 @@ class Traffic:
         if body := self._body(instruction):
             return body
         operands = list(map(size, computation.operand_shapes(instruction)))
-        return facts(instruction.opcode).bytes_moved(operands, size(started_result(instruction)))
+        result = size(started_result(instruction)) - sum(map(size, workspaces(instruction)))
+        return facts(instruction.opcode).bytes_moved(operands, result)
 
     def _written(self, output: Instruction, body: Computation) -> int:
+        if any(output.shape in workspaces(call) for call in body.operands(output)):
+            return 0
         if output.opcode == "bitcast" and output.operands:
             inner = body.instructions[output.operands[0]]
             output = inner if inner.opcode == "dynamic-update-slice" else output
