@@ -1,5 +1,6 @@
 """`shape scan`."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -8,7 +9,8 @@ import typer
 from xlatools.diagnostics import Note
 from xlatools.files import display_name, read_text
 from xlatools.shapes.memory import padded_bytes
-from xlatools.shapes.scan import Finding, SourceTotal, by_source, is_padded, scan, stated_total
+from xlatools.shapes.scan import Finding, SourceTotal, by_source, is_padded, scan
+from xlatools.shapes.totals import Totals, stated_totals
 from xlatools.text import bytes_text, counted, elided, listed, shortened
 
 from .._cli.output import Report, printable
@@ -17,11 +19,16 @@ from .._views.tables import tail
 from ._describe import growth_text, padding_json, padding_rows, to_json
 
 _SHOWN = 10
+_STATED = ("total", "capacity", "argument", "output", "temporary")
 _NOTHING = Note(
     "no-shapes",
     "found no shapes; recent TPU compilers put their memory report in their log, not in the "
     "exception, so run again with TPU_STDERR_LOG_LEVEL=0 and scan that output",
 )
+_NOTHING_ON_A_GPU = Note(
+    "no-shapes", "found no shapes; `hlo stats` lists the buffers at the peak of the module's dump"
+)
+_GPU = re.compile(r"GPU_\d|bfc_allocator|gpu_hlo_schedule|BufferAssignment stats|CUDA")
 _NO_TILES = Note(
     "no-tiles",
     "the text shows no tiles and no padding; `shape --target tpu:v5e SHAPE` says what a TPU "
@@ -42,8 +49,9 @@ def command(
 
     Example: xlatools shape scan oom.log
 
-    Says which dimension of each is padded, and which order of dimensions would be padded least.
-    Where padding is not the cause, as on a GPU, it totals the report by shape and by source line.
+    Starts with the report's own totals. Says which dimension of each shape is padded, and which
+    order of dimensions would be padded least. Where padding is not the cause, as on a GPU, it
+    totals the report by shape and by source line.
     """
     text = read_text(file)
     findings, warnings = scan(text, display_name(file))
@@ -51,10 +59,10 @@ def command(
     wasted = sum(finding.total_wasted_bytes for finding in allocated or findings)
     count = sum(finding.allocations for finding in allocated)
     scope = counted(count, "allocation") if count else "one array of each"
-    held, stated = sum(finding.total_bytes for finding in allocated), stated_total(text)
+    held, stated = sum(finding.total_bytes for finding in allocated), stated_totals(text)
     sources, most = by_source(allocated), top or _SHOWN
     shapes = counted(len(findings), "shape")
-    notes = [] if findings else [_NOTHING]
+    notes = [] if findings else [_NOTHING_ON_A_GPU if _GPU.search(text) else _NOTHING]
     if is_padded(findings):
         shown = f"{shapes}; padding wastes {bytes_text(wasted)} in {scope}\n" + _table(
             findings, most
@@ -62,8 +70,7 @@ def command(
         if findings and not any(f.wasted_bytes or f.shape.layout.tiles for f in findings):
             notes.append(_NO_TILES)
     else:
-        whole = f", of {bytes_text(stated)} in all" if stated else ""
-        shown = f"{shapes}; the report lists {bytes_text(held)} in {scope}{whole}\n"
+        shown = f"{shapes}; the report lists {bytes_text(held)} in {scope}\n"
         shown += _totals_table(allocated, held, most)
     return Report(
         lambda: {
@@ -71,13 +78,37 @@ def command(
             "allocations": count,
             "wasted_bytes": wasted,
             "total_bytes": held,
-            "stated_total_bytes": stated,
+            **{f"stated_{name}_bytes": getattr(stated, name) for name in _STATED},
+            "memory_space": stated.space,
+            "arguments_fit": stated.arguments_fit,
             "sources": [total._asdict() for total in sources[:top]],
         },
-        shown + _sources_table(sources, held, most) if findings else "",
+        _stated_text(stated) + (shown + _sources_table(sources, held, most) if findings else ""),
         notes=notes,
         errors=warnings,
     )
+
+
+def _stated_text(stated: Totals) -> str:
+    """The report's own totals, which its list of the largest allocations does not add up to."""
+    parts = {
+        "arguments and outputs": None if stated.argument else stated.passed,
+        "arguments": stated.argument,
+        "outputs": stated.output,
+        "temporaries": stated.temporary,
+    }
+    known = [f"{name} {bytes_text(size)}" for name, size in parts.items() if size]
+    lines = [f"  {', '.join(known)}"] if known else []
+    if needed := stated.total or sum(filter(None, parts.values())):
+        needs = ("" if stated.total else "at least ") + bytes_text(needed)
+        space = f" of {stated.space}" if stated.space else ""
+        has = f", and {bytes_text(stated.capacity)} is available" if stated.capacity else ""
+        lines.insert(0, f"the program needs {needs}{space}{has}")
+    if stated.arguments_fit is False:
+        lines.append("the arguments alone do not fit: shard or shrink them; no checkpoint can help")
+    elif stated.passed:
+        lines.append("the arguments and outputs alone do not fit; no checkpoint can help")
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _is_explained(finding: Finding) -> bool:

@@ -5,7 +5,8 @@ import json
 import pytest
 from support import FIXTURES
 
-from xlatools.shapes.scan import by_source, scan, stated_total
+from xlatools.shapes.scan import by_source, scan
+from xlatools.shapes.totals import stated_totals
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -150,7 +151,78 @@ def test_a_gpu_report_is_totalled_once_by_shape_and_by_line(logged):
         ("(arguments)", 1, GIB),
         ("model.py:31", 1, 768 * MIB),
     ]
-    assert stated_total(text) == 9.5 * GIB
+    assert stated_totals(text).total == 9.5 * GIB
+
+
+def usage(total, program, arguments):
+    return (
+        f"Total hbm usage >= {total}:\n    reserved  256.00M\n    program  {program}\n"
+        f"    arguments  {arguments}\n"
+    )
+
+
+FULL = "Ran out of memory in memory space hbm. Used 21.00G of 15.75G hbm.\n\n"
+FITTED = usage("1.25G", "1.00G", "0B")
+GPU = (
+    "BufferAssignment stats:\n parameter allocation: 6.00GiB\n constant allocation: 4B\n"
+    " maybe_live_out allocation: 1.00GiB\n preallocated temp allocation: 2.50GiB\n"
+    " total allocation: 9.50GiB\n"
+)
+STATED = [
+    (FULL, {"total": 21, "capacity": 15.75}),
+    (FITTED + FULL + FITTED, {"total": 21, "capacity": 15.75}),
+    (
+        FITTED + FULL + usage("21.25G", "4.00G", "17.00G") + FITTED,
+        {"total": 21, "capacity": 15.75, "argument": 17, "temporary": 4},
+    ),
+    (
+        FULL + usage("21.00G", "20.75G", "unknown size"),
+        {"total": 21, "capacity": 15.75, "temporary": 20.75},
+    ),
+    (
+        FULL + usage("21.25G", "unknown size", "21.00G"),
+        {"total": 21, "capacity": 15.75, "argument": 21},
+    ),
+    (usage("21.25G", "4.00G", "17.00G"), {"total": 21, "argument": 17, "temporary": 4}),
+    (
+        FITTED + "Ran out of memory in memory space vmem. Used 256.00M of 128.00M vmem.",
+        {"total": 0.25, "capacity": 0.125},
+    ),
+    (
+        FITTED + "required for HLO temporaries (22.50G) exceeds available HBM (15.75G).",
+        {"temporary": 22.5, "capacity": 15.75},
+    ),
+    (GPU, {"total": 9.5, "argument": 6, "output": 1, "temporary": 2.5}),
+    (
+        f"memory_limit_: {4 * GIB} available bytes: 0\n" + GPU.replace("9.5", "1.5") + GPU,
+        {"total": 9.5, "capacity": 4, "argument": 6, "output": 1, "temporary": 2.5},
+    ),
+    (
+        f"The byte size of input/output arguments ({9 * GIB}) exceeds the base limit ({GIB}).",
+        {"passed": 9, "capacity": 1},
+    ),
+    (f"Total bytes used: {GIB} (1.00GiB)\n", {"total": 1}),
+    ("f32[2]", {}),
+]
+
+
+@each_way_of_logging
+def test_the_totals_are_those_of_the_program_that_failed(logged):
+    for text, expected in STATED:
+        stated = stated_totals(logged(text))._replace(space=None)._asdict()
+        assert {name: size / GIB for name, size in stated.items() if size} == expected
+
+
+@pytest.mark.parametrize(
+    ("program", "arguments", "fit"), [("4.00G", "17.00G", False), ("6.00G", "15.00G", True)]
+)
+def test_the_command_says_when_the_arguments_alone_do_not_fit(cli, write, program, arguments, fit):
+    log = write("oom.log", FULL + usage("21.25G", program, arguments))
+    shown = cli("shape", "scan", log).out
+    assert shown.startswith("the program needs 21.00GiB of hbm, and 15.75GiB is available\n")
+    assert ("the arguments alone do not fit" not in shown) == fit
+    data = cli("shape", "scan", log, "--json").json
+    assert (data["stated_total_bytes"], data["arguments_fit"]) == (21 * GIB, fit)
 
 
 @pytest.mark.parametrize(

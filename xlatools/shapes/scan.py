@@ -19,6 +19,7 @@ from xlatools.shapes.grammar import parse_hlo_shape
 from xlatools.shapes.memory import data_bytes, padded_bytes
 from xlatools.shapes.padding import reorderings
 from xlatools.shapes.shape import Shape
+from xlatools.shapes.totals import AMOUNT, Amount
 from xlatools.text import shortened
 
 # A shape does not start inside a word, but may follow an escaped newline or a colour code.
@@ -27,16 +28,14 @@ _SHAPE = re.compile(
     r"\[[\d,<=?\s]{0,999}+(?:\](?:\{(?=[\d:.])[\w,:()*#+~\s]{0,999}+\}?)?|(?=\.\.\.|\Z))",
     re.ASCII,
 )
-_AMOUNT = r"(?P<number>\d{1,20}(?:\.(?P<decimals>\d{1,9}))?) ?(?P<unit>[KMGTPE]|(?=B))"
-_ENTRY = re.compile(rf"Size: +{_AMOUNT}", re.ASCII)
-_UNPADDED = re.compile(rf"Unpadded size: +{_AMOUNT}", re.ASCII)
+_ENTRY = re.compile(rf"Size: +{AMOUNT}", re.ASCII)
+_UNPADDED = re.compile(rf"Unpadded size: +{AMOUNT}", re.ASCII)
 _ENTRY_SHAPE = re.compile(r"(?:Shape|Subshape):\s+")
 _OPERATOR = re.compile(r'op_name=\\?"(.{0,999}?)\\?"')
 _SOURCE = re.compile(r'source_file=\\?"(.{0,999}?)\\?"(?:\s+source_line=(\d{1,9}))?')
 _REPORT = re.compile(r"Peak buffers:|Largest program allocations|Memory usage report")
-_GPU_TOTAL = re.compile(rf"total allocation: +{_AMOUNT}", re.ASCII)
 _ROW = re.compile(
-    rf"%\); *{_AMOUNT}i?B; *\d+; *\d+; *(?P<shapes>[^\r\n\\%]*)",
+    rf"%\); *{AMOUNT}i?B; *\d+; *\d+; *(?P<shapes>[^\r\n\\%]*)",
     re.ASCII,
 )
 _TUPLE = re.compile(r"\([^()]*\)")
@@ -106,28 +105,6 @@ def by_source(findings: Iterable[Finding]) -> list[SourceTotal]:
             sizes[source].append(finding.padded_bytes)
     totals = [SourceTotal(source, len(each), sum(each)) for source, each in sizes.items()]
     return sorted(totals, key=lambda total: -total.total_bytes) if any(sizes) else []
-
-
-def stated_total(text: str) -> int | None:
-    """All that the module allocates, as the heading of a GPU's report gives it."""
-    totals = {_Amount.of(match).bytes for match in _GPU_TOTAL.finditer(text)}
-    return totals.pop() if len(totals) == 1 else None
-
-
-class _Amount(NamedTuple):
-    """A size as a report rounds it, such as `1.09G`."""
-
-    bytes: int
-    slack: int
-
-    @staticmethod
-    def of(match: re.Match[str]) -> "_Amount":
-        unit = 1024 ** ("KMGTPE".index(match["unit"]) + 1) if match["unit"] else 1
-        slack = unit // (2 * 10 ** len(match["decimals"] or "")) + unit // 1024
-        return _Amount(round(float(match["number"]) * unit), slack)
-
-    def allows(self, count: int) -> bool:
-        return abs(count - self.bytes) <= self.slack
 
 
 def scan(text: str, name: str | None = None) -> Scan:
@@ -204,9 +181,9 @@ def _entries(source: Source) -> Iterator[tuple[int, Finding]]:
         label = _ENTRY_SHAPE.search(block)
         if label and (shapes := _shapes([_SHAPE.match(block, label.end())])):
             line = source.position(size.end() + label.end()).line
-            finding = _allocation(shapes, _Amount.of(size), line)
+            finding = _allocation(shapes, Amount.of(size), line)
             stated = _UNPADDED.search(block)
-            if stated and not (unpadded := _Amount.of(stated)).allows(finding.bytes):
+            if stated and not (unpadded := Amount.of(stated)).allows(finding.bytes):
                 finding = replace(finding, bytes=min(unpadded.bytes, finding.padded_bytes))
             operator = _OPERATOR.search(block)
             made = _SOURCE.search(block)
@@ -221,10 +198,10 @@ def _rows(source: Source) -> Iterator[tuple[int, Finding]]:
         arrays = _TUPLE.sub("", row["shapes"])  # a tuple's own buffer holds only pointers
         if shapes := _shapes(_SHAPE.finditer(arrays)):
             line = source.position(row.start()).line
-            yield row.start(), _allocation(shapes, _Amount.of(row), line)
+            yield row.start(), _allocation(shapes, Amount.of(row), line)
 
 
-def _allocation(shapes: list[Shape], size: _Amount, line: int) -> Finding:
+def _allocation(shapes: list[Shape], size: Amount, line: int) -> Finding:
     """The allocation, under the name of the array that best accounts for its size."""
     shapes = sorted(shapes, key=data_bytes, reverse=True)
 
@@ -242,7 +219,7 @@ def _allocation(shapes: list[Shape], size: _Amount, line: int) -> Finding:
 
 
 @lru_cache(maxsize=1 << 12)
-def _tpu_layout(shape: Shape, tile: tuple[int, ...], size: _Amount) -> Shape | None:
+def _tpu_layout(shape: Shape, tile: tuple[int, ...], size: Amount) -> Shape | None:
     """An array that was printed without tiles, in a layout with this tile and of this size."""
     if shape.layout.tiles or (len(tile) == 2) != (shape.rank > 1):
         return None
