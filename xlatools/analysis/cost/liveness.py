@@ -7,6 +7,7 @@ better, because it also writes elementwise results over their operands.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
@@ -14,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from xlatools.analysis.cost.traffic import sizes
 from xlatools.ir import Computation, Instruction, Module
-from xlatools.ir.aliases import Path, aliases, path_in
+from xlatools.ir.aliases import Path, aliases, donors, path_in
 from xlatools.ops import Role, facts
 from xlatools.ops.traits import plain_opcode
 from xlatools.shapes import Shape
@@ -127,15 +128,31 @@ class Liveness:
         return steps, lifetimes
 
 
+def donations(module: Module) -> dict[Path, tuple[int, Path]]:
+    """The parameter, and its part, that each output is written over.
+
+    A donor that the compiler has yet to place goes to an output of its shape, or else of its size.
+    """
+    header, parameters = module.attributes, module.entry.parameters
+    found = {x.output: (x.number, x.part) for x in aliases(header.get("input_output_alias", ""))}
+    offered = set() if module.is_optimised else set(donors(header.get("buffer_donor", "")))
+    for kind_of in (str, sizes) if offered else ():
+        free = defaultdict(list)
+        for path, shape in reversed(list(module.signature.result.indexed_leaves())):
+            if path not in found:
+                free[kind_of(shape)].append(path)
+        for number, parameter in enumerate(parameters):
+            for part, shape in parameter.shape.indexed_leaves():
+                if (number, part) in offered and (outputs := free[kind_of(shape)]):
+                    found[outputs.pop()] = number, part
+                    offered.remove((number, part))
+    return found
+
+
 def donated_bytes(module: Module) -> int:
     """How much of the result is written over arguments."""
-    total = 0
-    for output, *_ in aliases(module.attributes.get("input_output_alias", "")):
-        shapes: tuple[Shape, ...] = (module.signature.result,)
-        for index in output:
-            shapes = shapes and shapes[0].children[index : index + 1]
-        total += sum(sizes(shape)[1] for shape in shapes)
-    return total
+    donated, outputs = donations(module), module.signature.result.indexed_leaves()
+    return sum(sizes(shape)[1] for path, shape in outputs if path in donated)
 
 
 def _in_main_memory(array: Shape) -> bool:
@@ -173,7 +190,7 @@ class _Walk:
         self.values: dict[str, _Value] = {}
         self.inner: dict[int, _Walk] = {}
         """The hungriest computation that each step calls."""
-        self.donated = self.donations()
+        self.donated = donations(module) if self.is_entry else {}
         self.last_use = {name: step for step, i in enumerate(self.steps) for name in i.operands}
         self.last_use[computation.root.name] = len(self.steps)
         for step, instruction in enumerate(self.steps):
@@ -203,10 +220,6 @@ class _Walk:
                 return Peak(self.peak_bytes, walk.steps[at], alive, calls)
             calls += ((walk.computation, walk.steps[at]),)
             walk = walk.inner[at]
-
-    def donations(self) -> dict[Path, tuple[int, Path]]:
-        text = self.module.attributes.get("input_output_alias", "") if self.is_entry else ""
-        return {output: (number, part) for output, number, part, _ in aliases(text)}
 
     def hand_over(self) -> None:
         for buffer in _leaves(self.result):

@@ -274,7 +274,8 @@ def _overflowing(compilation: Compilation, result: Built | TooLarge) -> Compilat
     if isinstance(result, TooLarge):
         text = f"the compiler gave up, so there is no optimised module. It said: {result.message}"
         notes.append(Note("gave-up", text))
-    hint = "shrink or shard the largest buffers, donate arguments, or choose a larger chip"
+    donate = " donate arguments," if any(x.kind == "donate" for x in compilation.advice) else ""
+    hint = f"shrink or shard the largest buffers,{donate} or choose a larger chip"
     return replace(
         compilation, notes=notes, errors=[Diagnostic("compile.memory", message, hint)], status=1
     )
