@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any
 from xlatools.diagnostics import EngineError, XlatoolsError
 from xlatools.runtime.launch import Launch
 from xlatools.runtime.protocol import wire
-from xlatools.runtime.protocol.messages import VERSION, R, Request, Settings, Start
+from xlatools.runtime.protocol.messages import LOADING, VERSION, R, Request, Settings, Start
 from xlatools.runtime.streams import fill_standard_streams
 from xlatools.text import shortened
 
@@ -50,7 +50,7 @@ class Process:
         theirs = (requests[0], replies[1], lifeline[0])
         self.requests, self.replies, self._lifeline = requests[1], replies[0], lifeline[1]
         os.set_blocking(self.requests, False)
-        self.stage = "loading jax"
+        self.stage = LOADING
         self._log = None if show_log and not keep_log else _scratch_file()
         self._echo = show_log
         log = self._log.fileno() if self._log else 2
@@ -126,6 +126,8 @@ def exchange(
                 if kind == "error":
                     raise Setback(kind, [process], content)
                 if kind == "stage":
+                    if timeout is not None and LOADING in (process.stage, content):
+                        deadline = None if content == LOADING else time.monotonic() + timeout
                     process.stage = content
                 else:
                     del busy[descriptor]
@@ -164,7 +166,7 @@ class Connection:
             process.end()
 
     def wait_until_ready(self) -> None:
-        """A process first tells its version of the protocol, and then that it has loaded jax."""
+        """A process first tells its version of the protocol, and then that it has loaded jaxlib."""
         if self._is_ready:
             return
         if (version := self._exchange(None, None)) != VERSION:

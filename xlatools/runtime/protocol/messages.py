@@ -35,6 +35,9 @@ VERSION = 6
 CODE_GENERATION, OTHER = "code generation", "other"
 """The parts of a compile that are not passes."""
 
+LOADING = "loading jax"
+"""The stage that no timeout limits."""
+
 HEARTBEAT_SECONDS = 8
 """A process that has been silent for so long is dead."""
 

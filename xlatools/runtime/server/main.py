@@ -21,10 +21,11 @@ def main(began: int, folder: str, idle_seconds: float, loader: str) -> NoReturn:
     with conditions.noting_variables():
         from xlatools.runtime.server.listener import Listener
         from xlatools.runtime.server.sources import Sources
-        from xlatools.runtime.worker.main import prepare_environment
+        from xlatools.runtime.worker.main import load_handlers
 
-        prepare_environment()
         _remember_plugins()
+        load_handlers(with_jax=True)
+        gc.disable()
         import_all("xlatools")
         program = import_module(loader).load()
     listener = Listener(program, conditions, Sources(began), idle_seconds)

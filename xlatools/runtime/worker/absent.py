@@ -7,14 +7,13 @@ import sys
 from functools import cache
 from typing import Any
 
-from jax.experimental import topologies
-
 from xlatools.diagnostics import EngineError, InputError
 from xlatools.runtime.protocol import messages
 from xlatools.runtime.protocol.messages import Device
 from xlatools.runtime.protocol.targets import Absent, Chip, cuda_plugin
 from xlatools.runtime.worker import jaxlib_private
 from xlatools.runtime.worker.backend import software
+from xlatools.runtime.worker.jax_loading import load_jax
 from xlatools.runtime.worker.state import State
 from xlatools.text import shortened
 
@@ -31,6 +30,8 @@ _GPUS_IN_A_HOST = 8
 
 
 def _tpus(state: State, target: Absent) -> list[Any]:
+    from jax.experimental import topologies
+
     os.environ.update(_WITHOUT_A_TPU)
     state.stage("loading the TPU compiler")
     chip, name = target.chip, f"{target.chip.known_as}:{target.topology}"
@@ -69,6 +70,8 @@ def _gpu_config(chip: Chip) -> str:
 
 
 def _gpus(state: State, chip: Chip, count: int) -> list[Any]:
+    from jax.experimental import topologies
+
     state.stage("loading the GPU compiler")
     shape = f"1x{-(-count // _GPUS_IN_A_HOST)}x{min(count, _GPUS_IN_A_HOST)}"
     found = topologies.get_topology_desc(
@@ -82,6 +85,7 @@ def absent_devices(state: State, target: Absent, count: int) -> list[Any]:
     key = target if is_tpu else (target, count)
     if key not in state.absent:
         target.require_installed()
+        load_jax(state)
         state.absent[key] = _tpus(state, target) if is_tpu else _gpus(state, target.chip, count)
     return state.absent[key]
 

@@ -1,26 +1,33 @@
-"""Starting jax's back ends, and finding their devices. Runs in the worker."""
+"""Starting the back ends, and finding their devices. Runs in the worker."""
 
 import os
 import re
+import sys
 from platform import python_version
 from typing import Any
 
-import jax
 import jaxlib
 import numpy as np
-from jax.extend.backend import backends
 
 from xlatools.diagnostics import EngineError
 from xlatools.runtime.protocol import messages
-from xlatools.runtime.protocol.messages import Device, DeviceName, Software
+from xlatools.runtime.protocol.messages import Device, DeviceName, Settings, Software
 from xlatools.runtime.worker import jaxlib_private, peers
+from xlatools.runtime.worker.jax_loading import jax_version, load_jax, may_find_more
 from xlatools.runtime.worker.state import State
 from xlatools.values.deferred import Array
 
 
 def start(state: State, request: messages.Start) -> bool:
-    settings = request.settings
-    jax.config.update("jax_enable_x64", True)
+    if "jax" in sys.modules or may_find_more():
+        _start_through_jax(state, load_jax(state), request.settings)
+    else:
+        state.stage("opening the devices")
+        state.devices["cpu"] = jaxlib_private.cpu_client(request.settings.cpu_devices).devices()
+    return len(state.devices) > 1
+
+
+def _start_through_jax(state: State, jax: Any, settings: Settings) -> None:
     if settings.cpu_only:
         jax.config.update("jax_platforms", "cpu")
     elif (allowed := jax.config.jax_platforms) and "cpu" not in allowed.split(","):
@@ -39,7 +46,8 @@ def start(state: State, request: messages.Start) -> bool:
         state.failures.update(re.findall(r"backend '(\w+)': (.*)", said))
         jax.config.update("jax_platforms", "cpu")
     default = jax.devices()[0].client
-    for name, client in sorted(backends().items(), key=lambda item: item[1] is not default):
+    clients = jax.extend.backend.backends()
+    for name, client in sorted(clients.items(), key=lambda item: item[1] is not default):
         devices = sorted(client.devices(), key=lambda device: device.id)
         platform = devices[0].platform.lower()
         is_taken = platform in state.devices or (platform == "cpu" and name != "cpu")
@@ -48,7 +56,6 @@ def start(state: State, request: messages.Start) -> bool:
     if wanted and "cpu" not in wanted and not settings.cpu_only and len(state.devices) == 1:
         state.failures.setdefault("default", "no back end that JAX_PLATFORMS names is here")
     state.failures.update(jaxlib_private.backend_failures())
-    return len(state.devices) > 1
 
 
 def list_devices(state: State, request: messages.ListDevices) -> list[Device]:
@@ -82,7 +89,7 @@ def is_local(device: Any) -> bool:
 
 def software() -> Software:
     folder = os.path.realpath(jaxlib.__path__[0])
-    return Software(jax.__version__, jaxlib_private.jaxlib_version(), python_version(), folder)
+    return Software(jax_version(), jaxlib_private.jaxlib_version(), python_version(), folder)
 
 
 def _describe(state: State, platform: str, number: int) -> Device:
@@ -96,16 +103,17 @@ def _describe(state: State, platform: str, number: int) -> Device:
         device.process_index,
         (statistics or {}).get("bytes_limit"),
         jaxlib_private.kernels(platform),
-        jaxlib_private.plugin_name(device.client),
+        jaxlib_private.plugin_name(device.client) if state.jax else platform,
     )
 
 
 def round_trip(state: State, request: messages.RoundTrip) -> list[tuple[str, Array]]:
+    load_jax(state)  # only its arrays tell where their buffers are
     state.stage("transferring")
     mine = {}
     for i, device in enumerate(find_device(state, name) for name in request.devices):
         if is_local(device):
-            placed = jax.device_put(request.array, device, may_alias=False)
+            placed = jaxlib_private.as_jax(jaxlib_private.put(request.array, device, copy=True))
             (home,) = placed.devices()
             mine[i] = (name_of(state, home), [np.array(placed)])
     return [(home, back) for home, (back,) in peers.pooled(state, mine)]

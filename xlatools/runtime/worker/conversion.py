@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 from xlatools.runtime.protocol import messages
@@ -46,7 +45,7 @@ def from_proto(state: State, request: messages.FromProto) -> tuple[str | None, s
 
 def from_stablehlo(state: State, request: messages.FromStableHlo) -> Converted:
     state.stage("reading StableHLO")
-    with _memory_limit(request.memory_bytes), mlir.make_ir_context(), ir.Location.unknown():
+    with _memory_limit(request.memory_bytes), jaxlib_private.mlir_context(), ir.Location.unknown():
         try:
             module, ignored = mlir_reading.parse(request.code)
             return _converted(module, request)._replace(

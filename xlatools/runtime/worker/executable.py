@@ -1,20 +1,18 @@
 """A compiled program: compile once, place arguments, run any number of times. Runs in the worker."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
-import jax
 import numpy as np
-from jax.experimental.layout import Format
 
 from xlatools.diagnostics import EngineError
 from xlatools.runtime.protocol import messages
 from xlatools.runtime.protocol.messages import Program
 from xlatools.runtime.worker import jaxlib_private, peers
 from xlatools.runtime.worker.backend import find_device, is_local
+from xlatools.runtime.worker.jax_loading import load_jax
 from xlatools.runtime.worker.mlir_code import module_of, ports_of
 from xlatools.runtime.worker.state import State
 from xlatools.text import listed
@@ -31,6 +29,14 @@ class Compiled:
         self.program, module = program, module_of(state, program.code)
         self.parameters, results = ports_of(module, program.code)
         has_mesh = any(op.operation.name == "sdy.mesh" for op in module.body)
+        # Only jax shards arrays and library calls, lays arrays out, and knows its own options.
+        if (
+            len(devices) > 1
+            or program.optimised
+            or any(port.layout for port in self.parameters)
+            or not all(name.startswith("xla_") for name in program.options)
+        ):
+            load_jax(state)
         jaxlib_private.start_kernels(program.targets)
         state.stage("compiling")
         options = jaxlib_private.compile_options(
@@ -53,13 +59,13 @@ class Compiled:
     def _layouts(self) -> list[Any]:
         return jaxlib_private.parameter_layouts(self.executable)
 
-    def destination(self, parameter: int, device: Any) -> Any:
-        """Where an argument must go. XLA reads its buffer as it lies, and checks only the size."""
+    def put(self, parameter: int, x: Array, device: Any) -> Any:
+        """Transfer an argument. XLA reads its buffer as it lies, and checks only the size."""
         port = self.parameters[parameter]
-        if not (port.layout or port.memory_kind):
-            return device
-        sharding = jax.sharding.make_single_device_sharding(device, memory_kind=port.memory_kind)
-        return Format(self._layouts[parameter], sharding) if port.layout else sharding
+        layout = self._layouts[parameter] if port.layout else None
+        # What a run consumes must not share the host's memory.
+        copy = parameter in self.program.donated
+        return jaxlib_private.put(x, device, port.memory_kind, layout, copy=copy)
 
 
 class Executable:
@@ -98,7 +104,7 @@ class Executable:
             return []
         numbers = range(len(self.program.parameters)) if parameters is None else parameters
         placed = [self._transferred(self.compiled, arguments, numbers, i) for i in self.local]
-        jax.block_until_ready(placed)
+        jaxlib_private.ready([x for arrays in placed for x in arrays])
         return self.joined(placed)
 
     def _transferred(
@@ -115,20 +121,15 @@ class Executable:
             x = np.asarray(arguments[replica if program.partitioner else place][n])
             if program.partitioner:
                 x = Tiling.of(*compiled.tiles[0][n]).shard(x, partition)
-            arrays.append(x)
-        destinations = [compiled.destination(n, self.local[place]) for n in numbers]
-        placed = jax.device_put(arrays, destinations)
-        # What a run consumes must not share the host's memory.
-        return [
-            jax.device_put(x, destination, may_alias=False) if n in program.donated else x
-            for n, x, destination in zip(numbers, placed, destinations, strict=True)
-        ]
+            arrays.append(compiled.put(n, x, self.local[place]))
+        return arrays
 
     def joined(self, placed: Sequence[Sequence[Any]]) -> list[Any]:
-        """What `execute` takes, given the jax arrays that are on each local device."""
+        """What `execute` takes, given the arrays that are on each local device."""
         if len(self.devices) == 1:
             return [x for arrays in placed for x in arrays]
         # jax is told that each is a copy. XLA takes each device's buffer as it is.
+        jax, placed = load_jax(self.state), [[*map(jaxlib_private.as_jax, xs)] for xs in placed]
         mesh = jax.sharding.Mesh(self.devices, "devices")
         kinds = {x.sharding.memory_kind for arrays in placed for x in arrays}
         copied = {kind: jax.NamedSharding(mesh, jax.P(), memory_kind=kind) for kind in kinds}
@@ -153,16 +154,19 @@ class Executable:
             raise EngineError("run.callback", message) from None
 
     def execute(self, placed: Sequence[Any]) -> list[list[Any]]:
-        """`run`, and for each output its jax array on each local device."""
+        """`run`, and for each output its array on each local device."""
         results = self.run(placed)
-        return [] if results is None else jax.block_until_ready(jaxlib_private.arrays_in(results))
+        return [] if results is None else jaxlib_private.arrays_in(results, self.devices)
 
     def fetch(self, results: Sequence[Sequence[Any]]) -> list[list[Array]]:
         """The outputs of each device in the cluster; or, if the shapes are global, of each replica."""
         self.state.stage("fetching the results")
         tiles = self.compiled.tiles[1] if self.program.partitioner and self.compiled else None
         mine = {
-            i: (tiles, [np.asarray(output[n], order="C") for output in results])
+            i: (
+                tiles,
+                [np.asarray(to_host(self.state, output[n]), order="C") for output in results],
+            )
             for n, i in enumerate(self.local)
         }
         every = peers.pooled(self.state, mine)
@@ -173,8 +177,18 @@ class Executable:
         return wholes(tilings, self.program.results, shards, self.program.partitions)
 
 
+def to_host(state: State, array: Any) -> Array:
+    """The values of an array that is on one device."""
+    if (values := jaxlib_private.values_of(array)) is not None:
+        return values
+    load_jax(state)
+    return np.asarray(jaxlib_private.as_jax(array))
+
+
 def _require_same_everywhere(state: State, program: Program) -> None:
     """Collectives of different programs would hang, or mix up their data."""
+    import hashlib
+
     essence = (program.code, program.optimised, program.devices, program.partitions)
     digests = peers.gathered(
         state, hashlib.sha256(repr((essence, jaxlib_private.jaxlib_version())).encode()).digest()

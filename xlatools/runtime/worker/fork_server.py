@@ -16,7 +16,7 @@ from xlatools.runtime.worker import main as worker
 def main(descriptor: int) -> None:
     """For each set of descriptors that it gets, it sends a worker's id, and later its exit status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    worker.load_jax()
+    worker.load_handlers(with_jax=True)
     with socket.socket(fileno=descriptor) as parent, suppress(ConnectionError):
         while received := socket.recv_fds(parent, 1, 4)[1]:
             pid = fork_worker(received[:-1], received[-1])

@@ -1,20 +1,22 @@
 """Every call into the private parts of jax and jaxlib. Runs in the worker."""
 
+import pkgutil
+import sys
 from ast import literal_eval
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jaxlib import _hlo, _jax, xla_client
+from jaxlib import _hlo, _jax, version, xla_client
 
 from xlatools.diagnostics import EngineError
 from xlatools.runtime.protocol.messages import Memory, Program
 from xlatools.runtime.protocol.stablehlo import Port
+from xlatools.values.deferred import Array
 
 _EFFORT_LEVELS = {"UNKNOWN": 0, "O0": 9, "O1": 19, "O2": 29, "O3": 39}
 """XLA's numbers for `optimization_level` and `memory_fitting_level`. Every jax takes those."""
@@ -24,6 +26,42 @@ _MOST_TPU_PARAMETERS = 2000
 
 Tiles = tuple[list[int], list[int]]
 """The number of tiles along each dimension, and the partitions that hold them."""
+
+
+class _Aval(NamedTuple):
+    """All that jaxlib asks of an array's abstract value."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    weak_type: bool = False
+
+
+def cpu_client(devices: int | None) -> Any:
+    import_module("jaxlib.cpu_feature_guard").check_cpu_features()
+    return xla_client.make_cpu_client(num_devices=devices)
+
+
+def give_to_jax(client: Any) -> None:
+    """Make this CPU client jax's only one."""
+    from jax._src import config, xla_bridge
+
+    xla_bridge.register_backend_factory("cpu", lambda: client, fail_quietly=False)
+    config.update("jax_platforms", "cpu")
+
+
+def mlir_context() -> Any:
+    """A new context with the dialects that jax's have."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _sdyMpmd, _stablehlo
+
+    upstream, context = ir.DialectRegistry(), ir.Context()
+    _jax_mlir_ext.register_dialects(upstream)
+    context.append_dialect_registry(upstream)
+    context.load_all_available_dialects()
+    _mlirHlo.register_mhlo_dialect(context)
+    for dialect in (_sdy, _sdyMpmd, _chlo, _stablehlo):
+        dialect.register_dialect(context)
+    return context
 
 
 def parse_hlo(text: str) -> bytes:
@@ -56,42 +94,41 @@ def refine_shapes(code: bytes) -> bytes:
 
 def register_mosaic(context: Any) -> None:
     """Add the dialect of Pallas's TPU kernels to an MLIR context."""
-    from jax._src.lib import tpu
+    from jaxlib.mosaic.python import tpu
 
     tpu.register_dialect(context)
 
 
-def _kernel_modules() -> list[Any]:
-    from jax._src import lib
-
-    return [module for module in vars(lib).values() if hasattr(module, "registrations")]
-
-
 @cache
 def kernels(platform: str) -> frozenset[str]:
-    """The custom calls that jaxlib has for a platform. For a CPU, this also registers them all.
+    """The custom calls that jaxlib has for a platform. For a CPU, this also registers them all."""
+    if platform == "cpu":
+        registered = xla_client.custom_call_targets("cpu")
+        for module in pkgutil.iter_modules(import_module("jaxlib.cpu").__path__, "jaxlib.cpu."):
+            for name, kernel in import_module(module.name).registrations().items():
+                if name not in registered:
+                    api = int(name.endswith("_ffi"))
+                    xla_client.register_custom_call_target(name, kernel, "cpu", api)
+        return frozenset(xla_client.custom_call_targets("cpu"))
+    if platform != "gpu":
+        return frozenset()
+    from jax._src import lib
 
-    jax leaves some to the packages that emit them, such as the sparse products.
-    """
-    registered, on_gpus = xla_client.custom_call_targets("cpu"), set()
-    for module in _kernel_modules():
+    found = set()
+    for module in (module for module in vars(lib).values() if hasattr(module, "registrations")):
         for key, entries in module.registrations().items():
-            if not isinstance(entries, list):  # a kernel that jax has registered, by its name
-                on_gpus.update([] if key in registered else [key])
-            elif key != "cpu":
-                on_gpus.update(name for name, *_ in entries)
-            else:
-                for name, kernel, version in entries:
-                    if name not in registered:
-                        xla_client.register_custom_call_target(name, kernel, "cpu", version)
-    found = {"cpu": xla_client.custom_call_targets("cpu"), "gpu": on_gpus}
-    return frozenset(found.get(platform, ()))
+            # A module lists its kernels by platform, or gives each by its name.
+            found.update([name for name, *_ in entries] if isinstance(entries, list) else [key])
+    return frozenset(found - kernels("cpu"))
 
 
 def start_kernels(targets: Collection[str]) -> None:
     """Load the libraries that these custom calls rest on. Without them, a call crashes."""
+    if not targets:
+        return
     from jaxlib import gpu_solver, lapack
 
+    kernels("cpu")
     if any(target in lapack._lapack.registrations() for target in targets):
         lapack._lapack.initialize()
     if any("hybrid_" in target for target in targets):
@@ -109,13 +146,11 @@ def compile_options(
     has_mesh: bool,
 ) -> Any:
     """JAX's own options for these devices. XLA ignores the counts in a module's header."""
-    from jax.extend.backend import get_compile_options
-
     overrides = {name: _typed(name, value) for name, value in program.options.items()}
     profile = overrides.pop("fdo_profile", None)
     ids = np.array([device.id for device in devices]).reshape(-1, program.partitions)
     try:
-        options = get_compile_options(*ids.shape, ids, overrides, profile)
+        options = _jax_options(ids, overrides, profile)
     except (TypeError, ValueError):
         if not (own := [name for name in program.options if not name.startswith("xla_")]):
             raise
@@ -134,6 +169,20 @@ def compile_options(
         and len(parameters) > _MOST_TPU_PARAMETERS
         and program.optimised is None
     )
+    return options
+
+
+def _jax_options(ids: Any, overrides: dict[str, Any], profile: Any) -> Any:
+    """A worker without jax has none of jax's settings, so it takes their defaults."""
+    if "jax" in sys.modules:
+        from jax.extend.backend import get_compile_options
+
+        return get_compile_options(*ids.shape, ids, overrides, profile)
+    options = xla_client.CompileOptions()
+    options.device_assignment = xla_client.DeviceAssignment.create(ids)
+    options.env_option_overrides = list(overrides.items())
+    options.profile_version = -1  # none
+    options.executable_build_options.memory_fitting_level = _EFFORT_LEVELS["O2"]
     return options
 
 
@@ -162,6 +211,44 @@ def parameter_layouts(executable: Any) -> list[Any]:
     return [Layout.from_pjrt_layout(layout) for layout in executable.get_parameter_layouts()]
 
 
+def _copied_to(devices: Sequence[Any], memory_kind: str | None = None) -> Any:
+    return _jax.GSPMDSharding(devices, xla_client.HloSharding.replicate(), memory_kind)
+
+
+def put(
+    x: Any, device: Any, memory_kind: str | None = None, layout: Any = None, *, copy: bool = False
+) -> Any:
+    """A NumPy array on a device. Without `copy` the two may share memory. A layout needs jax."""
+    if layout is None:
+        aval, sharding = _Aval(x.shape, x.dtype), _copied_to([device], memory_kind)
+        return _jax.batched_device_put(aval, sharding, [x], [device], True, copy, enable_x64=True)
+    import jax
+    from jax.experimental.layout import Format
+
+    place = Format(
+        layout, jax.sharding.make_single_device_sharding(device, memory_kind=memory_kind)
+    )
+    placed = jax.device_put(x, place)
+    return jax.device_put(placed, place, may_alias=False) if copy else placed
+
+
+def ready(arrays: list[Any]) -> list[Any]:
+    _jax.batched_block_until_ready(arrays)
+    return arrays
+
+
+def as_jax(array: Any) -> Any:
+    """The buffer of an array on one device, as an array that jax's functions take. Needs jax."""
+    return array._fully_replicated_shard()
+
+
+def values_of(array: Any) -> Array | None:
+    """None where only jax can read them, as for bf16 with an older jaxlib."""
+    with suppress(BufferError):
+        return np.asarray(memoryview(array))
+    return array._to_np_array_did_copy()[0] if hasattr(array, "_to_np_array_did_copy") else None
+
+
 def execute(executable: Any, arguments: Sequence[Any]) -> Any:
     """Run to the end. Waiting for the run costs less than waiting for each shard of each result."""
     results = executable.execute_sharded(list(arguments), with_tokens=True)
@@ -169,13 +256,19 @@ def execute(executable: Any, arguments: Sequence[Any]) -> Any:
     return results
 
 
-def arrays_in(results: Any) -> list[list[Any]]:
-    """For each output of `execute`, its array on each device."""
-    return list(results.disassemble_into_single_device_arrays())
+def arrays_in(results: Any, devices: Sequence[Any]) -> list[list[Any]]:
+    """For each output of `execute`, its array on each local device.
+
+    Their avals are placeholders. The functions here go by the buffers' own types and shapes.
+    """
+    unchecked = [True] * ("_skip_checks" in (_jax.array_result_handler.__doc__ or ""))
+    aval = _Aval((), np.dtype(bool))
+    handler = _jax.array_result_handler(aval, _copied_to(devices), True, *unchecked)
+    return [x._arrays for x in ready(results.consume_with_handlers([handler] * len(results)))]
 
 
 def jaxlib_version() -> str:
-    return str(jax.lib.__version__)
+    return str(version.__version__)
 
 
 def plugin_name(client: Any) -> str:
@@ -267,7 +360,7 @@ def traced(work: Callable[[], object]) -> bytes:
     """The profiler's XSpace for what `work` does."""
     from jaxlib import _profiler
 
-    options = jax.profiler.ProfileOptions()
+    options = _profiler.ProfileOptions()
     options.python_tracer_level = 0
     options.enable_hlo_proto = False
     session = _profiler.ProfilerSession(options)

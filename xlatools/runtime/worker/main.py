@@ -1,11 +1,8 @@
-"""The worker's own side: it loads jax, then answers requests until its parent is gone."""
+"""The worker's own side: it loads jaxlib, then answers requests until its parent is gone."""
 
-import gc
-import glob
 import os
 import re
 import resource
-import sys
 import traceback
 from collections.abc import Callable
 
@@ -14,6 +11,7 @@ from xlatools.limits import unsupported_jax
 from xlatools.runtime.protocol import wire
 from xlatools.runtime.protocol.children import die_with_parent
 from xlatools.runtime.protocol.messages import VERSION
+from xlatools.runtime.worker import jax_loading
 from xlatools.runtime.worker.state import State
 from xlatools.text import shortened
 
@@ -28,13 +26,11 @@ def main(requests: int, replies: int, lifeline: int) -> None:
     die_with_parent(lifeline)
     wire.send(replies, ("result", VERSION))
     try:
-        handler_of = load_jax()
+        handler_of = load_handlers()
     except Exception as error:
         traceback.print_exc()
-        said = shortened(str(error).strip().partition("\n")[0], 300)
-        message = f"jax does not load in {sys.executable}: {said}"
-        broken = EngineError("device.jax", message, "install it again")
-        wire.send(replies, ("error", unsupported_jax(error) if _is_unsupported(error) else broken))
+        blame = unsupported_jax if _is_unsupported(error) else jax_loading.does_not_load
+        wire.send(replies, ("error", blame(error)))
         os._exit(1)
     state = State(replies)
     wire.send(replies, ("result", None))
@@ -55,14 +51,13 @@ def main(requests: int, replies: int, lifeline: int) -> None:
         del request, reply
 
 
-def load_jax() -> Callable[[type], Callable[..., object]]:
-    """Import jax, and return the lookup from request type to handler."""
+def load_handlers(with_jax: bool = False) -> Callable[[type], Callable[..., object]]:
+    """Import jaxlib, and return the lookup from request type to handler."""
     prepare_environment()
-    gc.disable()  # collecting while jax loads finds nothing, and takes a tenth of the time
-    from xlatools.runtime.worker.handlers import handler_of
-
-    gc.freeze()
-    gc.enable()
+    with jax_loading.importing():
+        if with_jax or jax_loading.may_find_more():
+            jax_loading.import_jax()
+        from xlatools.runtime.worker.handlers import handler_of
     return handler_of
 
 
@@ -106,7 +101,8 @@ def _gist(text: str) -> str:
 def prepare_environment() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if not glob.glob("/dev/accel[0-9]*") and not glob.glob("/dev/vfio/[0-9]*"):
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # as jax does
+    if not jax_loading.has_tpu_chips():
         # With no chips here, libtpu must not ask a cloud's metadata service about them.
         os.environ["TPU_SKIP_MDS_QUERY"] = "1"
         os.environ.setdefault("TPU_LOG_DIR", "disabled")

@@ -8,7 +8,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 from xlatools.runtime.protocol.stablehlo import Hlo, Port, StableHlo
@@ -19,7 +18,7 @@ from xlatools.runtime.worker.state import State
 
 
 def module_of(state: State, code: Hlo | StableHlo) -> Any:
-    with mlir.make_ir_context(), ir.Location.unknown():
+    with jaxlib_private.mlir_context(), ir.Location.unknown():
         return _translated(state, code) if isinstance(code, Hlo) else _read(state, code)
 
 

@@ -8,12 +8,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from xlatools.runtime.protocol import messages
 from xlatools.runtime.protocol.messages import HEARTBEAT_SECONDS, LEAVE_SECONDS
 from xlatools.runtime.worker import jaxlib_private
+from xlatools.runtime.worker.jax_loading import load_jax
 from xlatools.runtime.worker.state import State
 from xlatools.values.deferred import Array
 
@@ -21,7 +21,7 @@ _FOREVER_MS = 2**31 - 1  # the parent keeps the deadline
 
 
 def join(state: State, request: messages.Join) -> None:
-    member = request.member
+    member, jax = request.member, load_jax(state)
     state.stage(f"joining the cluster at {member.coordinator}")
     host = member.loopback_host
     if host:
@@ -43,7 +43,7 @@ def join(state: State, request: messages.Join) -> None:
 
 def leave(state: State, request: messages.Leave) -> None:
     state.stage("leaving the cluster")
-    jax.distributed.shutdown()
+    load_jax(state).distributed.shutdown()
 
 
 def gathered(state: State, data: bytes) -> list[bytes]:

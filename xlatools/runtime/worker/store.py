@@ -1,11 +1,12 @@
 """Arrays and executables that stay on their devices between requests. Runs in the worker."""
 
-import jax
 import numpy as np
 
 from xlatools.runtime.protocol import messages
+from xlatools.runtime.worker import jaxlib_private
 from xlatools.runtime.worker.backend import find_device
-from xlatools.runtime.worker.executable import Executable
+from xlatools.runtime.worker.executable import Executable, to_host
+from xlatools.runtime.worker.jax_loading import load_jax
 from xlatools.runtime.worker.state import State
 from xlatools.values.deferred import Array
 
@@ -23,22 +24,20 @@ def load(state: State, request: messages.Load) -> None:
 def put(state: State, request: messages.Put) -> None:
     state.stage("transferring the arguments")
     for number, array, name in request.arrays:
-        state.held[number] = jax.device_put(
-            np.asarray(array), find_device(state, name)
-        ).block_until_ready()
+        placed = jaxlib_private.put(np.asarray(array), find_device(state, name))
+        state.held[number] = placed.block_until_ready()
 
 
 def copy(state: State, request: messages.Copy) -> None:
     state.stage("transferring an array")
-    device = find_device(state, request.device)
-    state.held[request.number] = jax.device_put(
-        state.held[request.source], device
-    ).block_until_ready()
+    jax, device = load_jax(state), find_device(state, request.device)
+    source = jaxlib_private.as_jax(state.held[request.source])
+    state.held[request.number] = jax.device_put(source, device).block_until_ready()
 
 
 def fetch(state: State, request: messages.Fetch) -> Array:
     state.stage("fetching the results")
-    return np.asarray(state.held[request.number])
+    return to_host(state, state.held[request.number])
 
 
 def run(state: State, request: messages.RunLoaded) -> None:

@@ -12,35 +12,35 @@ from platform import python_version
 from time import perf_counter
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from xlatools import limits
 from xlatools.runtime.protocol import messages
 from xlatools.runtime.protocol.messages import Program
 from xlatools.runtime.worker import jaxlib_private, peers
 from xlatools.runtime.worker.executable import Executable
+from xlatools.runtime.worker.jax_loading import jax_version, load_jax
 from xlatools.runtime.worker.state import State
 from xlatools.values.deferred import Array
 
 
 class _Loaded:
     def __init__(self, state: State, program: Program, inputs: Sequence[Sequence[Array]]) -> None:
-        start = perf_counter()
+        start = state.clock()
         self.executable = Executable(state, program)
-        self.compile_s = perf_counter() - start
+        self.compile_s = state.clock() - start
         state.stage("transferring the arguments")
-        start = perf_counter()
+        start = state.clock()
         self.placed = self.executable.put(inputs)
-        self.transfer_s = perf_counter() - start
+        self.transfer_s = state.clock() - start
         self.donated = sorted(program.donated) if self.placed else []
         self.fresh = partial(self.executable.put, inputs if self.donated else (), self.donated)
         """Gives the donated arguments again."""
         if self._can_copy():
             # A transfer would leave the caches colder and the threads idler than a training loop does.
-            originals = [self.placed[n] for n in self.donated]
+            jax, originals = load_jax(state), [self.placed[n] for n in self.donated]
+            if len(self.executable.devices) == 1:
+                originals = list(map(jaxlib_private.as_jax, originals))
             copy = jax.jit(
-                partial(jax.tree.map, jnp.copy), out_shardings=[x.format for x in originals]
+                partial(jax.tree.map, jax.numpy.copy), out_shardings=[x.format for x in originals]
             )
             self.fresh = partial(copy, copy(originals))
 
@@ -57,9 +57,7 @@ class _Loaded:
     def arguments(self) -> list[Any]:
         """Arguments for the next run, with the same values in place of those that were consumed."""
         if any(self.placed[n].is_deleted() for n in self.donated):
-            for number, array in zip(
-                self.donated, jax.block_until_ready(self.fresh()), strict=True
-            ):
+            for number, array in zip(self.donated, jaxlib_private.ready(self.fresh()), strict=True):
                 self.placed[number] = array
         return self.placed
 
@@ -128,17 +126,18 @@ def compiled_text(state: State, request: messages.CompiledText) -> str:
 def software(state: State, request: messages.DescribeSoftware) -> dict[str, Any]:
     device = state.held[request.number].executable.devices[0]
     return {
-        "jax": jax.__version__,
+        "jax": jax_version(),
         "jaxlib": jaxlib_private.jaxlib_version(),
         "python": python_version(),
         "runtime": " ".join(device.client.platform_version.split()),
-        "processes": jax.process_count(),
+        "processes": len({each.process_index for each in next(iter(state.devices.values()))}),
         "xla_flags": os.environ.get("XLA_FLAGS", ""),
     }
 
 
 def profile(state: State, request: messages.Profile) -> dict[str, tuple[float, float]]:
     loaded: _Loaded = state.held[request.number]
+    jax = load_jax(state)
     trace = jaxlib_private.traced(lambda: loaded.time(request.runs))
     if loaded.executable.compiled is None:
         return {}
