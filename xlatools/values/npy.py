@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from io import BytesIO
 from math import prod
 from typing import IO, Any, NamedTuple
@@ -23,6 +24,7 @@ from xlatools.values.deferred import Array, np
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK\x03\x04"
+_SMALL_BYTES = 1 << 20
 _NARROW = {dtype.numpy_name: dtype for dtype in ARRAY_TYPES if dtype.is_narrow}
 
 
@@ -64,7 +66,9 @@ def read_npy(path: PathLike) -> Array:
     with _reading(path), open_input(path) as stream:
         size = os.fstat(stream.fileno()).st_size
         _check_header(stream, size, os.fspath(path))
-        return native(np.load(path, mmap_mode="r" if size > 1 << 20 else None, allow_pickle=False))
+        return native(
+            np.load(path, mmap_mode="r" if size > _SMALL_BYTES else None, allow_pickle=False)
+        )
 
 
 def read_npz(path: PathLike) -> dict[str, Array]:
@@ -97,7 +101,11 @@ def _read_archive(stream: IO[bytes], path: str) -> dict[str, Array]:
 
 
 def read_array_from(stream: IO[bytes], size: int, name: str) -> Array:
-    _check_header(stream, size, name)
+    header = _check_header(stream, size, name)
+    is_plain = header.dtype.itemsize and min(header.dims, default=0) >= 0
+    if is_plain and size <= _SMALL_BYTES:  # NumPy would parse the header again
+        flat = np.frombuffer(stream.read(), header.dtype, prod(header.dims)).copy()
+        return native(flat.reshape(header.dims, order="F" if header.by_columns else "C"))
     stream.seek(0)
     return native(np.lib.format.read_array(stream, allow_pickle=False))
 
@@ -119,12 +127,19 @@ def _reading(path: PathLike) -> Iterator[None]:
         raise InputError("value.file", message, hint, file=name) from None
 
 
-def _check_header(stream: IO[bytes], file_size: int, name: str) -> Header:
+@lru_cache(maxsize=256)
+def _parsed_header(length: bytes, text: bytes) -> Any:
+    """A model's arrays have few shapes, and parsing one takes longer than reading a small array."""
     reader = np.lib.format
-    first = reader.read_magic(stream)[0] == 1
-    dims, by_columns, dtype = (
-        reader.read_array_header_1_0 if first else reader.read_array_header_2_0
-    )(stream)
+    read = reader.read_array_header_1_0 if len(length) == 2 else reader.read_array_header_2_0
+    return read(BytesIO(length + text))
+
+
+def _check_header(stream: IO[bytes], file_size: int, name: str) -> Header:
+    width = 2 if np.lib.format.read_magic(stream)[0] == 1 else 4
+    length = stream.read(width)
+    text = stream.read(min(int.from_bytes(length, "little"), _SMALL_BYTES))
+    dims, by_columns, dtype = _parsed_header(length, text)
     if dtype.hasobject:
         message = f"{name} holds Python objects, which cannot be loaded safely"
         raise InputError("value.pickle", message, "save an array of numbers")
