@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -23,6 +23,8 @@ def with_apt_hints(report: Report, words: Sequence[str]) -> Report:
     def mended(part: Any) -> Any:
         if isinstance(part, list | tuple) and part and isinstance(part[0], dict):
             return [mended(item) for item in part]
+        if isinstance(part, Iterator):
+            return map(mended, part)
         if not isinstance(part, dict):
             return part
         if "rule" in part and "hint" in part:

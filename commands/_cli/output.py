@@ -54,7 +54,7 @@ def render(report: Report, *, as_json: bool) -> None:
                 document[key] = found
         if report.notes:
             document["notes"] = [note.text for note in report.notes]
-        sys.stdout.write(json.dumps(document, allow_nan=False) + "\n")
+        sys.stdout.writelines(_json_pieces(document))
     else:
         if report.errors:
             show_faults(console(stderr=True), report.errors)
@@ -63,6 +63,19 @@ def render(report: Report, *, as_json: bool) -> None:
         else:
             report.show(console())
     sys.stdout.flush()
+
+
+def _json_pieces(document: dict[str, Any]) -> Iterator[str]:
+    """One line. An iterator is written as a list, one item at a time."""
+    dumps = json.JSONEncoder(allow_nan=False).encode
+    lists = {key: x for key, x in document.items() if isinstance(x, Iterator)}
+    yield dumps({key: x for key, x in document.items() if key not in lists})[:-1]
+    for key, items in lists.items():
+        yield f", {dumps(key)}: ["
+        for i, text in enumerate(map(dumps, items)):
+            yield f", {text}" if i else text
+        yield "]"
+    yield "}\n"
 
 
 def show_faults(console: Console, faults: Sequence[Diagnostic]) -> None:
