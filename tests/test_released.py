@@ -122,3 +122,12 @@ def test_a_version_1_capture_replays(cli):
         3,
     ]  # [1, 2, 3] halved twice; and their sum halved once
     assert [x.arguments[1].weak_type for x in read_compiles(str(RELEASED))] == [True, False]
+
+
+def test_a_version_2_capture_replays(cli):
+    done = cli("hlo", "run", RELEASED / "capture_2", "--device", "reference", "--json")
+    assert (done.json["comparison"]["against"], done.json["ok"]) == ("recorded", True)
+    assert done.values == [[1, 2, 3], [1, 2, 3], [4, 16, 36]]  # its state, and twice that squared
+    [change] = cli("hlo", "ls", RELEASED / "capture_2", "--json").json["modules"][0]["changes"]
+    assert change["source"] == "train.py:9"
+    assert change["reasons"] == [{"kind": "static", "name": "power", "old": "1", "new": "2"}]

@@ -152,6 +152,13 @@ def verdict(scratch, dumps):
     yield Row("`hlo compare` of GPT-2 in f32 and bf16", "its four runs", ours, runs, 3, "CPU s")
 
 
+def replay(scratch, dumps):
+    script, calls = (sys.executable, HERE / "training_calls.py", "30"), scratch / "calls"
+    seconds(XLATOOLS, "capture", "--call", "all", "--module", "step", "-o", calls, "--", *script)
+    pair = medians(5, partial(seconds, XLATOOLS, "hlo", "run", calls), partial(seconds, *script))
+    yield Row("Replaying 30 captured calls of one step", "the script that made them", *pair, 1.5)
+
+
 def server(scratch, dumps):
     served = ("env", f"XLATOOLS_WORKER_DIR={scratch / 'sockets'}")
     home, product = ROOT / "fixtures" / "dumps" / "conv_pool", scratch / "product.hlo"
@@ -307,6 +314,7 @@ GROUPS = {
         small_modules,
         audit,
         verdict,
+        replay,
         server,
         reading,
         gigabyte,

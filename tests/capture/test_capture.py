@@ -209,7 +209,7 @@ def edited_sample(path, edits):
     [
         (
             "capture.json",
-            lambda x: json.dumps(json.loads(x) | {"version": 2}),
+            lambda x: json.dumps(json.loads(x) | {"version": 3}),
             2,
             ["capture.version"],
         ),

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial, wraps
+from itertools import count
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -14,12 +18,15 @@ import jax
 import numpy as np
 from jax._src import core
 
+from . import causes, wrappers
 from .archive import Leaf
+from .causes import Fact, Facts, Origin, fact_of
 
 _USUAL_LEVELS = {"optimization_level": "UNKNOWN", "memory_fitting_level": "O2"}
 _MASKING = re.compile(
     r"stablehlo\.(select|maximum|minimum|clamp|scatter|dynamic_update_slice|exponential|tanh)"
 )
+_MESH_SETTINGS = ("mesh_context_manager", "abstract_mesh_context_manager")
 _JAX = os.path.dirname(jax.__file__) + os.sep
 
 
@@ -35,6 +42,9 @@ class Program:
         self.platform: str = details["backend"].platform
         self.device_kind: str = details["backend"].local_devices()[0].device_kind
         self.options = _options(details.get("compiler_options_kvs", ()))
+        self.origin: Origin | None = None
+        self.seconds: float | None = None
+        """What its compile took. None if jax had the executable already."""
 
     @cached_property
     def _main(self) -> Any:
@@ -270,12 +280,16 @@ def install(listener: Listener) -> None:
     fast_jit, fast_compiled = pjit._get_fastpath_data, pxla.MeshExecutable.create_cpp_call
     programs: WeakKeyDictionary[Any, Program | None] = WeakKeyDictionary()
     """By the XLA executable's caller. None for one that we failed on."""
+    compiles = _Compiles()
+    with suppress(AttributeError, ImportError):  # calls can be saved without their causes
+        compiles.install()
 
     @wraps(from_hlo)
     def compile(name: str, stablehlo: Any, *more: Any, **details: Any) -> Any:
         program, run = None, partial(from_hlo, name, stablehlo, *more, **details)
         with listener.working(name):
             program = Program(stablehlo, details)
+            compiles.begin(program)
         executable = listener.compiling(program, run) if program else run()
         with suppress(Exception):  # it was compiled for devices that are not here, and cannot run
             programs[executable.unsafe_call] = program
@@ -310,6 +324,194 @@ def install(listener: Listener) -> None:
     pxla.ExecuteReplicated.__call__ = call
     pjit._get_fastpath_data = unless_watched(fast_jit)
     pxla.MeshExecutable.create_cpp_call = unless_watched(fast_compiled)
+
+
+class _Compiles:
+    """Follows a function through its trace and its lowering, to give a program its origin and time."""
+
+    def __init__(self) -> None:
+        self._traces: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+        """By jaxpr."""
+        self._lowerings: WeakKeyDictionary[Any, Origin | None] = WeakKeyDictionary()
+        self._thread = threading.local()
+
+    def install(self) -> None:
+        from jax._src import compiler, pjit, source_info_util, stages, util
+        from jax._src.interpreters import pxla
+
+        trace, lower, lower_traced = (
+            pjit._trace_for_jit,
+            pjit._resolve_and_lower,
+            stages.Traced.lower,
+        )
+        compile_lowering, compile = pxla.MeshComputation.compile, compiler.compile_or_get_cached
+        numbers = count()
+        self._identity = util.weakref_lru_cache(
+            lambda _: next(numbers), maxsize=None, trace_context_in_key=False
+        )
+        """A number for each object as jax's caches see it. Clearing those gives new numbers."""
+
+        @wraps(trace)
+        def tracing(function: Any, info: Any, *more: Any) -> Any:
+            traced = trace(function, info, *more)
+            with suppress(Exception):  # the script's objects may raise anything
+                origin = self._traced(function, info, *more[-2:])
+                self._traces[traced.params["jaxpr"]] = origin
+            return traced
+
+        @wraps(lower)
+        def lowering(types: Any, *more: Any, **params: Any) -> Any:
+            lowered = lower(types, *more, **params)
+            self._note(lowered, types, params)
+            return lowered
+
+        @wraps(lower_traced)
+        def lowering_ahead(traced: Any, **options: Any) -> Any:
+            lowered = lower_traced(traced, **options)
+            with suppress(AttributeError):
+                self._note(lowered._lowering, traced._meta_tys_flat, traced._params)
+            return lowered
+
+        @wraps(compile_lowering)
+        def compiling(lowered: Any, *more: Any, **options: Any) -> Any:
+            self._thread.origin = self._lowerings.get(lowered)
+            try:
+                return compile_lowering(lowered, *more, **options)
+            finally:
+                vars(self._thread).clear()
+
+        @wraps(compile)
+        def timing(*args: Any, **options: Any) -> Any:
+            program, start = getattr(self._thread, "program", None), time.perf_counter()
+            try:
+                return compile(*args, **options)
+            finally:
+                if program:
+                    program.seconds = time.perf_counter() - start
+
+        source_info_util.register_exclusion(os.path.dirname(__file__))
+        pjit._trace_for_jit, pjit._resolve_and_lower = tracing, lowering
+        stages.Traced.lower = lowering_ahead
+        pxla.MeshComputation.compile, compiler.compile_or_get_cached = compiling, timing
+
+    def begin(self, program: Program) -> None:
+        self._thread.program = program
+        if origin := getattr(self._thread, "origin", None):
+            options = {("option", name): Fact(x, x) for name, x in program.options.items()}
+            program.origin = origin._replace(facts=origin.facts | options)
+
+    def _traced(self, function: Any, info: Any, args: Any, kwargs: Any) -> Origin:
+        static = {*info.static_argnums, *info.static_argnames}
+        given = list(wrappers.passed(function, args, kwargs, static))
+        arrays = jax.tree.leaves([x.value for x in given if not x.is_static])
+        if getattr(function, "_apply_primitive", False):
+            return self._primitive(function, causes.Arguments(given, arrays))
+        own, given = wrappers.unwrapped(function, given)
+        arguments = causes.Arguments(given, arrays)
+        facts = {("function", ""): Fact(self._identity(function), ""), **arguments.facts}
+        return Origin(*wrappers.definition(own), facts, arguments.names)
+
+    def _primitive(self, function: Any, arguments: causes.Arguments) -> Origin:
+        """An operation outside jit. jax makes a function for each value of its parameters."""
+        cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
+        params = dict(cells)["params"].cell_contents
+        bodies = {
+            (name, i): x
+            for name, value in params.items()
+            for i, x in enumerate(value if isinstance(value, tuple) else [value])
+            if hasattr(x, "eqns")
+        }
+        sources = [x.debug_info.func_src_info for x in bodies.values()]
+        facts = {("traced", name): Fact(self._identity(x), "") for (name, _), x in bodies.items()}
+        for name in params.keys() - {name for name, _ in bodies}:
+            facts["data" if bodies else "static", name] = fact_of(params[name])
+        line = sources[-1].partition(" at ")[2] if sources else ""
+        return Origin(f"primitive {sources}", line, facts | arguments.facts, arguments.names)
+
+    def _note(self, lowered: Any, types: Sequence[Any], params: Mapping[str, Any]) -> None:
+        if lowered not in self._lowerings:
+            self._lowerings[lowered] = None
+            with suppress(Exception):
+                origin = self._traces.get(params["jaxpr"]) or self._transformed(params["jaxpr"])
+                facts = {("caches", ""): Fact(self._identity(self), ""), **_settings(params)}
+                kept = lowered.compile_args["kept_var_idx"]
+                kept = {i - len(lowered.const_args) for i in kept}
+                facts |= origin.facts | _array_facts(origin, types, params, kept)
+                function = f"{params['name']} {origin.function}"
+                self._lowerings[lowered] = origin._replace(function=function, facts=facts)
+
+    def _transformed(self, jaxpr: Any) -> Origin:
+        """What `grad` or `vmap` made of a jitted function. A backward pass has no call in progress."""
+        from jax._src import pjit, source_info_util
+
+        source = jaxpr.debug_info.func_src_info
+        derived = {("derived", ""): Fact(self._identity(jaxpr), "")}
+        origin = Origin(source, source.partition(" at ")[2], derived)
+        frame: Any = sys._getframe()
+        while frame and frame.f_code is not pjit._run_python_pjit.__code__:
+            frame = frame.f_back
+        called = frame and frame.f_locals["p"].params["jaxpr"]
+        if called and called.debug_info.func_src_info == source:
+            origin = self._traces.get(called, origin)
+        steps = source_info_util.current_name_stack().stack
+        transforms = [x.name for x in steps if isinstance(x, source_info_util.Transform)]
+        function = f"{origin.function} {transforms} {len(jaxpr.in_avals)} {len(jaxpr.out_avals)}"
+        names = jaxpr.debug_info.arg_names or ()
+        return Origin(function, origin.line, origin.facts, names, transforms)
+
+
+def _settings(params: Mapping[str, Any]) -> Facts:
+    """The configuration that jax's caches look at, and the options of `jit`."""
+    from jax._src import config, mesh
+
+    context = dict(zip(config.trace_context_names(), config.trace_context(), strict=True))
+    given, entered = params["ctx_mesh"], mesh.thread_resources.env.physical_mesh
+    text = causes.mesh_text(mesh.get_abstract_mesh() if given.empty else given)
+    text = text if entered.empty else f"{causes.mesh_text(entered)}, entered by `with`"
+    key = text, [fact_of(context.pop(name, None)).key for name in _MESH_SETTINGS]
+    facts = {("setting", name): fact_of(x) for name, x in context.items()}
+    facts["setting", "the mesh"] = Fact(key, text)
+    facts["option", "keep_unused"] = fact_of(params["keep_unused"])
+    for side in ("in", "out"):
+        given = [x for x in params[f"{side}_shardings"] if isinstance(x, jax.sharding.Sharding)]
+        texts = {
+            *map(causes.sharding_text, given),
+            *(str(x) for x in params[f"{side}_layouts"] if x),
+        }
+        if text := ", ".join(sorted(texts)):
+            facts["option", f"{side}_shardings"] = Fact(text, text)
+    return facts
+
+
+def _array_facts(
+    origin: Origin, types: Sequence[Any], params: Mapping[str, Any], kept: set[int]
+) -> Facts:
+    """An array's place counts if the module takes it and `jit` does not set it; its type always."""
+    from jax._src.interpreters import pxla
+
+    facts: Facts = {}
+    names = origin.names if len(origin.names) == len(types) else [None] * len(types)
+    for i, (name, x) in enumerate(zip(names, types, strict=True)):
+        name = name or f"argument {i}"
+        sharding, place = x.sharding if x.committed else None, None
+        if i in kept and not isinstance(params["in_shardings"][i], jax.sharding.Sharding):
+            place = sharding and _place(sharding, x.aval.ndim)
+            layout: Any = sharding and x.format and x.format.layout
+            is_usual = not layout or pxla.is_default_layout(layout, sharding, x.aval)
+            text = "the default" if is_usual else str(layout.major_to_minor)
+            facts["layout", name] = Fact(text, text)
+        typed = getattr(x.aval, "sharding", None)
+        in_type = typed and (typed.mesh, {n: axes for n, axes in enumerate(typed.spec) if axes})
+        facts["type", name] = causes.type_of(x.aval)
+        facts["sharding", name] = Fact((place, in_type), causes.sharding_text(sharding))
+        facts["donation", name] = fact_of(bool(params["donated_invars"][i]))
+    return facts
+
+
+def _place(sharding: Any, rank: int) -> object:
+    """Equal for shardings that differ only in how they are written."""
+    devices = sharding._internal_device_list if sharding._is_concrete else None
+    return sharding._to_xla_hlo_sharding(rank), devices, sharding.memory_kind
 
 
 def hide_flags_from_jax(flags: str) -> None:

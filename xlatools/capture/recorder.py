@@ -23,7 +23,7 @@ import jax
 import jaxlib
 import numpy as np
 
-from . import archive, arrays, jax_private
+from . import archive, arrays, causes, jax_private
 from .jax_private import Program
 from .link import Link
 
@@ -37,6 +37,8 @@ class _Compile:
     number: int | None
     """Among the compiles of all the script's processes. None if its module is not wanted."""
     forms: tuple[str, bytes] | None = None
+    record: dict[str, Any] = field(default_factory=dict)
+    """Its function, call site, time and cause."""
 
 
 @dataclass
@@ -93,6 +95,7 @@ class Recorder:
         """The modules of which no more calls are to be saved."""
         self.failed: set[str] = set()
         self.lock = threading.RLock()
+        self._history = causes.History()
         self._reported: set[tuple[str, str]] = set()
 
     @property
@@ -139,11 +142,25 @@ class Recorder:
             signature = _signature(program) if self._matches(name) else None
             known.number = self.link.ask("compiling", module=name, signature=signature)
         try:
-            return compile()
+            executable = compile()
         except Exception:
+            self._compiled(program, known)
             if known.number is not None and self.wanted != "nan":
                 self.save(Call(program, self.counts[name], []))
             raise
+        self._compiled(program, known)
+        return executable
+
+    def _compiled(self, program: Program, known: _Compile) -> None:
+        if known.number is None or not program.origin:
+            return
+        with self.working(program.name):
+            known.record = {"number": known.number, "compile_s": program.seconds}
+            known.record |= {"stack": _script_stack(), **causes.name_of(program.origin)}
+            if program.seconds is not None:
+                known.record |= self._history.add(known.number, program.origin)
+            program.origin = None
+            self.link.ask("compiled", record=known.record)
 
     def is_needed(self, module: str) -> bool:
         return module not in self.done and module not in self.failed
@@ -203,6 +220,7 @@ class Recorder:
             "device_kind": program.device_kind,
             "options": program.options,
             "stack": call.stack,
+            "compile": known.record or None,
             **_signature(program),
         }
         members = {

@@ -294,8 +294,15 @@ class XlaEngine(Engine):
         """Compile without running."""
         return self.call(messages.Build(program, None), timeout, module)
 
+    @cached_property
+    def _kept(self) -> list[Handover]:
+        """That of the last run, if the engine is `repeating`."""
+        return []
+
     def run(self, case: Case, timeout: float | None = None) -> Outputs:
-        handover = self.hand_over(case.module, fills_buffers=True)
+        handover = next((x for x in self._kept if x.module is case.module), None)
+        handover = handover or self.hand_over(case.module, fills_buffers=True)
+        self._kept[:] = [handover] if self.keeps_executables else []
         inputs = handover.inputs(case.arguments)
         request = messages.Run(handover.program, inputs, self.keeps_executables)
         outputs = handover.outputs(self.call(request, timeout, case.module))

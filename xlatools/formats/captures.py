@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +16,19 @@ from math import prod
 from typing import Any, NamedTuple
 
 from xlatools import limits
-from xlatools.capture.archive import MANIFEST, MODULE, STABLEHLO, VERSION, Leaf, member
+from xlatools.capture.archive import (
+    MANIFEST,
+    MODULE,
+    STABLEHLO,
+    VERSION,
+    Leaf,
+    Reason,
+    index_of,
+    member,
+)
 from xlatools.diagnostics import Diagnostic, InputError, Note, Source
 from xlatools.files import PathLike, open_input, unreadable
+from xlatools.formats.latest import Latest
 from xlatools.ir import Module
 from xlatools.ir.metadata import SourceLine
 from xlatools.ir.original import Original
@@ -38,17 +49,73 @@ def shape_of(leaf: Leaf) -> Shape:
     return Shape(_TYPES[leaf.dtype], leaf.dims)
 
 
+class Compiling(NamedTuple):
+    """When and why the script compiled a module."""
+
+    number: int
+    function: str
+    """Equal for the compiles of one piece of source."""
+    defined: str | None
+    transforms: tuple[str, ...]
+    """Those that made it of the script's function, such as "vmap", the outermost first."""
+    stack: tuple[SourceLine, ...]
+    seconds: float | None
+    """None if jax used the executable of an earlier compile."""
+    like: int | None
+    """The earlier compile in its process that it differs least from."""
+    reasons: tuple[Reason, ...]
+
+    @staticmethod
+    def of(record: Mapping[str, Any]) -> Compiling:
+        seconds, like = record["compile_s"], record.get("like")
+        return Compiling(
+            int(record["number"]),
+            str(record["function"]),
+            str(record["defined"]) or None,
+            tuple(map(str, record["transforms"])),
+            _stack(record),
+            None if seconds is None else float(seconds),
+            None if like is None else int(like),
+            tuple(_reason(**x) for x in record.get("reasons", ())),
+        )
+
+    @property
+    def site(self) -> SourceLine | None:
+        """The innermost line of the user's own."""
+        return min(self.stack, key=lambda frame: frame.is_installed, default=None)
+
+
+def _stack(record: Mapping[str, Any]) -> tuple[SourceLine, ...]:
+    return tuple(
+        SourceLine(str(file), line and int(line), str(function))
+        for file, line, function in record["stack"]
+    )
+
+
+def _reason(kind: object, name: object, old: object, new: object) -> Reason:
+    """With XLA's names for element types."""
+
+    def text(value: object) -> str | None:
+        if value is None or kind != "type":
+            return None if value is None else str(value)
+        return re.sub(r"\w+(?=\[)", lambda x: str(_TYPES.get(x[0], x[0])), str(value))
+
+    return Reason(str(kind), str(name), text(old), text(new))
+
+
 class Signature(NamedTuple):
     """What one compile of a module took and gave."""
 
     module: str
     arguments: tuple[Leaf, ...]
     results: tuple[Leaf, ...]
+    compiling: Compiling | None = None
 
     @staticmethod
     def of(record: Mapping[str, Any]) -> Signature:
         arguments, results = (tuple(map(_leaf, record[key])) for key in ("arguments", "results"))
-        return Signature(str(record["module"]), arguments, results)
+        compiling = Compiling.of(record["compile"]) if record.get("compile") else None
+        return Signature(str(record["module"]), arguments, results, compiling)
 
 
 def _leaf(record: Mapping[str, Any]) -> Leaf:
@@ -70,18 +137,16 @@ class Capture:
     """The compile options that the script gave."""
     stack: tuple[SourceLine, ...]
     """Where the script made the call, the innermost frame first."""
-    members: frozenset[str]
+    members: Mapping[str, Sequence[str]]
+    """Those that hold each of the "arguments", and each of the "results", if all are there."""
     device_kind: str | None = None
 
-    def read_module(self) -> tuple[Module | None, tuple[Diagnostic, ...]]:
+    def read_module(self, latest: Latest) -> tuple[Module | None, tuple[Diagnostic, ...]]:
         """The module with the pytree paths of its outputs, and the faults that reading met."""
-        reading = read_module(Source(self.file, self._read(MODULE).decode(errors="replace")))
-        if reading.module is None:
-            return None, reading.faults
-        module = with_result_paths(reading.module, [leaf.name for leaf in self.signature.results])
-        module = replace(module, platform=self.platform)
+        paths = [leaf.name for leaf in self.signature.results]
         original = Original(self._read(STABLEHLO), self.jaxlib)
-        return module.standing_for(original).with_options(self.options), reading.faults
+        parts = self._read(MODULE), original, paths, self.platform, self.options
+        return latest(_module_of, *parts, file=self.file)
 
     def _read(self, name: str) -> bytes:
         with _opened(self.file) as archive:
@@ -99,8 +164,8 @@ class Capture:
         return None if self.arguments is None else self._stored("results", self.signature.results)
 
     def _stored(self, group: str, leaves: Sequence[Leaf]) -> Sequence[Array] | None:
-        is_there = all(member(group, i) in self.members for i in range(len(leaves)))
-        return _Stored(self.file, group, leaves) if is_there else None
+        members = self.members.get(group)
+        return None if members is None else _Stored(self.file, group, leaves, members)
 
     @property
     def notes(self) -> Iterator[Note]:
@@ -117,9 +182,26 @@ class Capture:
             yield Note("capture", f"the script gave the compile options {given}")
 
 
+def _module_of(
+    text: bytes,
+    original: Original,
+    paths: Sequence[str | None],
+    platform: str,
+    options: Mapping[str, str],
+    file: str,
+) -> tuple[Module | None, tuple[Diagnostic, ...]]:
+    reading = read_module(Source(file, text.decode(errors="replace")))
+    if reading.module is None:
+        return None, reading.faults
+    module = replace(with_result_paths(reading.module, paths), platform=platform)
+    return module.standing_for(original).with_options(options), reading.faults
+
+
 class _Stored(Sequence[Array]):
-    def __init__(self, file: str, group: str, leaves: Sequence[Leaf]) -> None:
-        self._file, self._group, self._leaves = file, group, leaves
+    def __init__(
+        self, file: str, group: str, leaves: Sequence[Leaf], members: Sequence[str]
+    ) -> None:
+        self._file, self._group, self._leaves, self._members = file, group, leaves, members
 
     def __len__(self) -> int:
         return len(self._leaves)
@@ -136,8 +218,7 @@ class _Stored(Sequence[Array]):
         size = sum(prod(shape.dims) * shape.dtype.itemsize for shape in shapes)
         limits.require_memory(size, f"holding the {self._group} in {self._file}")
         with _opened(self._file) as archive:
-            for i, shape in enumerate(shapes):
-                name = member(self._group, i)
+            for name, shape in zip(self._members, shapes, strict=True):
                 with archive.open(name) as stream:
                     size = archive.getinfo(name).file_size
                     array = read_array_from(stream, size, f"{name} in {self._file}")
@@ -158,10 +239,23 @@ def read_capture(path: PathLike) -> Capture:
             str(record["platform"]),
             str(record["jaxlib"]),
             dict(record["options"]),
-            tuple(SourceLine(*frame) for frame in record["stack"]),
-            frozenset(archive.namelist()),
+            _stack(record),
+            dict(_members(archive, record)),
             str(record.get("device_kind", "")) or None,
         )
+
+
+def _members(
+    archive: zipfile.ZipFile, record: Mapping[str, Any]
+) -> Iterator[tuple[str, list[str]]]:
+    """Version 1 has no indexes, and a member for every array."""
+    present = set(archive.namelist())
+    for group in ("arguments", "results"):
+        names = [member(group, i) for i in range(len(record[group]))]
+        if index_of(group) in present and (index := json.loads(archive.read(index_of(group)))):
+            yield group, list(map(str, index))
+        elif present.issuperset(names):
+            yield group, names
 
 
 def read_compiles(folder: str) -> list[Signature]:
@@ -175,8 +269,8 @@ def read_compiles(folder: str) -> list[Signature]:
 
 def _versioned(data: bytes, file: str) -> dict[str, Any]:
     record: dict[str, Any] = json.loads(data)
-    if record["version"] != VERSION:
-        message = f"{file} has version {record['version']}, but this xlatools reads {VERSION}"
+    if record["version"] not in range(1, VERSION + 1):
+        message = f"{file} has version {record['version']}, but this xlatools reads up to {VERSION}"
         raise InputError("capture.version", message, "upgrade xlatools", file=file)
     return record
 

@@ -10,6 +10,7 @@ from xlatools.diagnostics import Diagnostic, InputError, Note, Source, did_you_m
 from xlatools.files import PathLike, decode, display_name, read_bytes
 from xlatools.formats.folders import read_folder
 from xlatools.formats.kernels import with_kernels
+from xlatools.formats.latest import Latest
 from xlatools.formats.pasted import cleaned
 from xlatools.formats.pieces import Piece, choose_piece
 from xlatools.formats.symbolic import Sizes
@@ -162,11 +163,16 @@ def _in_folder(path: str, selection: Selection, every_execution: bool) -> Iterat
             yield Found(first.file, dumped.name, first.number, len(others))
 
 
-def read_found(found: Found, selection: Selection, *, check: bool = True) -> Loaded:
-    """Where a folder has chosen the module, its file is not asked for that name again."""
+def read_found(
+    found: Found, selection: Selection, *, check: bool = True, latest: Latest | None = None
+) -> Loaded:
+    """Where a folder has chosen the module, its file is not asked for that name again.
+
+    With `latest`, a recorded call gets the very module of the call before, if the two are alike.
+    """
     if found.module is not None:
         selection = replace(selection, module=None)
-    loaded = _read(found.file, selection, check)
+    loaded = _read(found.file, selection, check, latest or Latest())
     return replace(loaded, notes=(*found.notes, *loaded.notes))
 
 
@@ -181,13 +187,15 @@ def read_file(path: PathLike, selection: Selection | None = None, *, check: bool
     return read_found(found[0], selection, check=check)
 
 
-def _read(path: PathLike, selection: Selection, check: bool) -> Loaded:
+def _read(path: PathLike, selection: Selection, check: bool, latest: Latest) -> Loaded:
     if not os.fspath(path).endswith(".capture"):
-        return read_data(read_bytes(path), display_name(path), selection, check=check)
+        return read_data(
+            read_bytes(path), display_name(path), selection, check=check, latest=latest
+        )
     from xlatools.formats.captures import read_capture
 
     capture = read_capture(path)
-    module, faults = capture.read_module()
+    module, faults = capture.read_module(latest)
     arguments = None if capture.arguments is None else [capture.arguments]
     loaded = Loaded(
         capture.file,
@@ -198,10 +206,17 @@ def _read(path: PathLike, selection: Selection, check: bool) -> Loaded:
         tuple(capture.notes),
         platform_of(capture.platform, capture.device_kind),
     )
-    return _finished(loaded, selection, check)
+    return _finished(loaded, selection, check, latest)
 
 
-def read_data(data: bytes, name: str, selection: Selection, *, check: bool = True) -> Loaded:
+def read_data(
+    data: bytes,
+    name: str,
+    selection: Selection,
+    *,
+    check: bool = True,
+    latest: Latest | None = None,
+) -> Loaded:
     if data.startswith(b"PK") and data.startswith(b"capture.json", 30):
         message = f"{name} is a capture, which is read only from a file named NAME.capture"
         raise InputError("file.format", message, "rename it", file=name)
@@ -219,8 +234,8 @@ def read_data(data: bytes, name: str, selection: Selection, *, check: bool = Tru
     exported = Exported(data) if data.startswith(BYTECODE_MAGIC) else read_exported(data, name)
     if exported:
         return _read_bytecode(exported, name, selection, check)
-    module, arguments, result = protos.read_binary_proto(data, name)
-    return _finished(Loaded(name, module, (), arguments, result), selection, check)
+    module, arguments, result = protos.read_binary_proto(data, name, latest)
+    return _finished(Loaded(name, module, (), arguments, result), selection, check, latest)
 
 
 def _read_bytecode(exported: "Exported", name: str, selection: Selection, check: bool) -> Loaded:
@@ -261,11 +276,14 @@ def read_piece(source: Source, piece: Piece, selection: Selection, *, check: boo
     return _finished(loaded, replace(selection, module=None), check)
 
 
-def _finished(loaded: Loaded, selection: Selection, check: bool) -> Loaded:
+def _finished(
+    loaded: Loaded, selection: Selection, check: bool, latest: Latest | None = None
+) -> Loaded:
     """With the entry that was asked for, and with the findings of the checks."""
     if (module := loaded.module) is None:
         return loaded
-    loaded = replace(loaded, module=(module := with_kernels(module)))
+    latest = latest or Latest()
+    loaded = replace(loaded, module=(module := latest(with_kernels, module)))
     if selection.module not in (None, "1", module.name):
         message = f"{loaded.file} has no module {selection.module}"
         raise InputError("file.modules", message, f"it has {module.name}", file=loaded.file)
@@ -275,7 +293,7 @@ def _finished(loaded: Loaded, selection: Selection, check: bool) -> Loaded:
     if selection.sizes.named:
         unused = Note("no-effect", "--dim has no effect: only StableHLO has symbolic dimensions")
         loaded = replace(loaded, notes=(*loaded.notes, unused))
-    findings = in_text_order([*loaded.findings, *(verify(module) if check else ())])
+    findings = in_text_order([*loaded.findings, *(latest(verify, module) if check else ())])
     return replace(loaded, findings=tuple(replace(f, file=loaded.file) for f in findings))
 
 

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from xlatools.diagnostics import InputError, Source, Span
 from xlatools.formats.converted import read_converted
+from xlatools.formats.latest import Latest
 from xlatools.formats.proto_literals import arrays_in_blob
 from xlatools.ir import Module
 from xlatools.runtime.client import worker_for
@@ -26,17 +27,17 @@ class Contents(NamedTuple):
     result: tuple[Array, ...] | None = None
 
 
-def read_binary_proto(data: bytes, file: str) -> Contents:
+def read_binary_proto(data: bytes, file: str, latest: Latest | None = None) -> Contents:
     """The wire format names no type, so each is tried until one holds a module."""
     for kind in _KINDS:
         if (message := _parsed(kind, data)) is not None:
-            return _contents(message, file)
+            return _contents(message, file, latest=latest)
     try:
         size, start = read_varint(data, 0)
     except DecodeError:
         size = start = 0
     if (framed := _parsed("HloUnoptimizedSnapshot", data[start : start + size])) is not None:
-        return _contents(framed, file, data[start + size :])
+        return _contents(framed, file, data[start + size :], latest)
     hint = "binary files may be HloProto, HloModuleProto, a snapshot or StableHLO bytecode"
     raise InputError("file.format", f"{file} is binary, but holds no whole module", hint, file=file)
 
@@ -76,8 +77,7 @@ def _module_in(message: Any) -> Any:
     return getattr(getattr(message, "hlo", message), "hlo_module", message)
 
 
-def _contents(message: Any, file: str, blobs: bytes = b"") -> Contents:
-    proto = _module_in(message).SerializeToString()
+def _converted(proto: bytes, file: str) -> Module:
     text, why = worker_for().call(FromProto(proto))
     if text is None:
         hint = "if it is whole, it may need a newer jax"
@@ -85,7 +85,13 @@ def _contents(message: Any, file: str, blobs: bytes = b"") -> Contents:
         raise InputError(
             "proto.invalid", f"XLA cannot read the module in {file}: {why}", hint, file=file
         )
-    module = read_converted(text, file)
+    return read_converted(text, file)
+
+
+def _contents(
+    message: Any, file: str, blobs: bytes = b"", latest: Latest | None = None
+) -> Contents:
+    module = (latest or Latest())(_converted, _module_in(message).SerializeToString(), file=file)
     try:
         return Contents(module, *_recorded(message, blobs))
     except (DecodeError, ValueError, IndexError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -133,6 +134,12 @@ class Runner:
             engines = [] if options.emit else open_engines(devices, xla, options.placement)
         self.engines = list(engines)
         self.expected = [spec for value in options.expect for spec in read_values(value)]
+
+    def repeating(self) -> Runner:
+        """A runner whose engines keep what they compile, for more calls of the same module."""
+        runner = copy(self)
+        runner.engines = [engine.repeating() for engine in self.engines]
+        return runner
 
     def run(self, loaded: Loaded | Module, given: Sequence[Given] = ()) -> Run:
         """Run a file's module, or a valid one."""

@@ -77,6 +77,9 @@ class Ledger:
         self.compiles.append({"module": module, **signature})
         return len(self.compiles) - 1
 
+    def on_compiled(self, record: Mapping[str, Any]) -> None:
+        self.compiles[record["number"]]["compile"] = record
+
     def on_reserve(self, module: str, compile: int, call: int, size: int) -> str | None:
         """The stem of the drafts of a capture, if there is room for it."""
         name = f"module_{compile:04}.{safe_file_name(module)[:_LONGEST_NAME]}.call_{call}.capture"
