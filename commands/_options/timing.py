@@ -10,6 +10,15 @@ from . import flag, option, option_group, output_option
 if TYPE_CHECKING:
     from xlatools.jobs.bench.schedule import Effort
 
+Sweep = Annotated[
+    list[str] | None,
+    option(
+        "--sweep",
+        "NAME=A,B,...",
+        "Time with each value in place of {NAME}, in --device too. Repeat it for every combination.",
+    ),
+]
+
 
 @option_group
 class Timing:
@@ -77,19 +86,12 @@ class Cases:
             "Also time with this compile option, or several between spaces. Repeatable.",
         ),
     ] = None
-    sweep: Annotated[
-        list[str] | None,
-        option(
-            "--sweep",
-            "NAME=A,B,...",
-            "Time with each value in place of {NAME}. Repeat it for every combination.",
-        ),
-    ] = None
+    sweep: Sweep = None
     name: Annotated[
         list[str] | None,
         option("--name", "NAME", "What bench compare pairs by. One for each module."),
     ] = None
     profile: Annotated[
         bool,
-        flag("--profile", "List the time of each compiled instruction."),
+        flag("--profile", "List the time of each instruction; of several cases, by line."),
     ] = False

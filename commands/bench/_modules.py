@@ -10,7 +10,7 @@ from xlatools.diagnostics import InputError, Note
 
 from .._cli.output import Report, printable, progress
 from .._options import Settings
-from .._options.engine import Compute, runner_of
+from .._options.engine import Compute, options_of
 from .._options.timing import Cases, Timing
 from .._options.unused import unused_options
 
@@ -33,25 +33,27 @@ def modules_report(
     effort = timing.effort()
     if compute.conclusive and not (compute.against or compute.expect):
         raise InputError("usage", "--conclusive has nothing to judge", "give --against or --expect")
-    runner = runner_of(compute, *more)
-    from xlatools.jobs.bench.cases import cases_of, run_cases
+    options = options_of(compute, *more, start="{" not in (compute.device or ""))
+    from xlatools.jobs.bench.cases import cases_of, run_cases, runners_for
     from xlatools.jobs.bench.modules import bench_cases
 
     from ._report import benchmark_report
 
+    runners = runners_for(options, cases.sweep or ())
     made = cases_of(
         templates(),
         names=cases.name or (),
         sweeps=cases.sweep or (),
         xla=compute.xla or (),
         variants=cases.variant or (),
+        device=options.device,
     )
     if compute.output and len(made) > 1:
         message = f"--output holds one result, but there are {len(made)} cases"
         raise InputError("usage", message, "run them one by one")
     runs = {}
     if compute.emit or compute.against or compute.expect or compute.output:
-        runs = run_cases(made, runner)
+        runs = run_cases(made, runners)
     if compute.emit and compute.output:
         from .._views.runs import run_report
 
@@ -64,11 +66,11 @@ def modules_report(
             runs,
         )
     with progress(effort.most_steps) as advance:
-        benchmark = bench_cases(made, runner, effort, cases.profile or bool(totals), advance)
-    if totals:
+        benchmark = bench_cases(made, runners, effort, cases.profile or bool(totals), advance)
+    if totals or (cases.profile and len(made) > 1):
         from xlatools.jobs.bench.profile import with_totals
 
-        benchmark = with_totals(benchmark, *totals)
+        benchmark = with_totals(benchmark, *(totals or ("source", None)))
     compared = any(run.verdicts for run in runs.values())
     unused = unused_options(compute, compared=compared, generated=True)
     return _with_verdicts(benchmark_report(benchmark, timing), runs).with_warnings(unused)

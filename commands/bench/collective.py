@@ -5,8 +5,8 @@ from typing import Annotated
 from .._cli.output import Report, progress
 from .._options import argument, option
 from .._options.cluster import Cluster
-from .._options.engine import Engine, runner_of
-from .._options.timing import Timing
+from .._options.engine import Engine, options_of
+from .._options.timing import Sweep, Timing
 
 
 def command(
@@ -25,6 +25,7 @@ def command(
     replicas: Annotated[
         int | None, option("--replicas", "N", "Use only this many devices.")
     ] = None,
+    sweep: Sweep = None,
     timing: Timing,
     engine: Engine,
     cluster: Cluster,
@@ -37,7 +38,7 @@ def command(
     Sizes and bandwidths are as nccl-tests defines them. Exits 1 if a result is wrong.
     """
     effort = timing.effort()
-    runner = runner_of(engine, cluster, replicas=replicas)
+    options = options_of(engine, cluster, start="{" not in (engine.device or ""), replicas=replicas)
     from xlatools.jobs.bench.collectives import bench_collectives, parse_size, size_range
 
     from ._report import benchmark_report
@@ -46,6 +47,6 @@ def command(
     sizes = size_range(least, most, factor)
     with progress(effort.most_steps) as advance:
         benchmark = bench_collectives(
-            names or ["all-reduce"], sizes, type_name, runner, effort, advance
+            names or ["all-reduce"], sizes, type_name, options, sweep or (), effort, advance
         )
     return benchmark_report(benchmark, timing)

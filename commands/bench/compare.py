@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated
 
 from xlatools.diagnostics import InputError
-from xlatools.text import counted
+from xlatools.text import counted, listed
 
-from .._cli.output import Report, table
+from .._cli.output import Report, printable, table
 from .._options import argument, option, output_option
 from .._options.timing import require_savable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+_COLUMNS = ("name", ">old", ">new", "new / old", "verdict")
 
 
 def command(
@@ -53,7 +56,13 @@ def command(
     status = int(comparison.regressions > 0 or bool(unjudged))
 
     def show(console: Console) -> None:
-        console.print(table(*rows))
+        console.print(table(*tables.comparison_table(comparison, _COLUMNS)))
+        places = defaultdict(list)
+        for pair in comparison.pairs:
+            places[tables.where_text(pair.old), tables.where_text(pair.new)].append(pair.new.name)
+        for (before, after), ran in places.items() if any(map(any, places)) else ():
+            where = f"both on {after}" if before == after else f"old on {before}, new on {after}"
+            console.print(printable(f"{listed(ran, 2)}: {where}" if len(places) > 1 else where))
         count = comparison.regressions
         found = counted(count, "regression") if count else "no regression"
         found += f" past {bound * 100:g}%"

@@ -11,16 +11,21 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from xlatools.diagnostics import Diagnostic, InputError, Note
+from xlatools.engines.choose import open_engines
 from xlatools.engines.xla import parse_options
 from xlatools.files import decode, display_name, read_bytes
 from xlatools.formats.load import Found, Loaded, Selection, find_modules, read_found, read_text
 from xlatools.formats.symbolic import Sizes
 from xlatools.harness.arguments import Given, given_arrays, given_dims
+from xlatools.harness.options import RunOptions
 from xlatools.ir import Module
 from xlatools.jobs.bench.sweeps import Point, points, require_few, require_used
 from xlatools.jobs.run import Run, Runner
 from xlatools.text import counted
 from xlatools.values.deferred import Array
+
+Runners = Mapping[str | None, Runner]
+"""By the name of the device."""
 
 
 class Subject(NamedTuple):
@@ -48,6 +53,7 @@ class BenchCase:
     subject: Subject
     xla: Sequence[str] = ()
     parameters: Mapping[str, str] = field(default_factory=dict)
+    device: str | None = None
 
     @property
     def name(self) -> str:
@@ -61,6 +67,7 @@ def cases_of(
     sweeps: Sequence[str] = (),
     xla: Sequence[str] = (),
     variants: Sequence[str] = (),
+    device: str | None = None,
 ) -> list[BenchCase]:
     """Each template at each point, as it is and in each variant. Reports every bad one at once."""
     if names and len(names) != len(templates):
@@ -81,7 +88,8 @@ def cases_of(
                 continue
             for options in alternatives:
                 filled = [point.fill(option) for option in (*xla, *options)]
-                cases.append(BenchCase(" ".join([name, *options]), subject, filled, point.values))
+                series, place = " ".join([name, *options]), device and point.fill(device)
+                cases.append(BenchCase(series, subject, filled, point.values, place))
     if faults:
         raise InputError.of(faults.values())
     require_used(swept)
@@ -102,10 +110,25 @@ def _numbered(cases: Sequence[BenchCase]) -> list[BenchCase]:
     return unique
 
 
-def run_cases(cases: Sequence[BenchCase], runner: Runner) -> dict[str, Run]:
-    """Run each once, to compare, save or emit it as the runner's options say."""
-    options, runs = replace(runner.options, expect=runner.expected), {}
+def runners_for(options: RunOptions, sweeps: Sequence[str]) -> Runners:
+    """A runner for each device that the sweeps make of the options' own. This starts the workers."""
+    options.validate()
+    devices = dict.fromkeys(options.device and x.fill(options.device) for x in points(sweeps))
+    runners = {}
+    for device in devices:
+        own = [device, *filter(None, [options.against])]
+        # Naming the others too makes those that share a worker agree on what it opens.
+        engines = [] if options.emit else open_engines([*own, *devices], {}, options.placement)
+        runners[device] = Runner(replace(options, device=device), engines[: len(own)])
+    return runners
+
+
+def run_cases(cases: Sequence[BenchCase], runners: Runners) -> dict[str, Run]:
+    """Run each once, to compare, save or emit it as its runner's options say."""
+    runs = {}
     for case in cases:
+        runner = runners[case.device]
+        options = replace(runner.options, expect=runner.expected)
         engines = [engine.with_options(parse_options(case.xla)) for engine in runner.engines[:1]]
         varied = Runner(options, [*engines, *runner.engines[1:]])
         runs[case.name] = varied.run(case.subject.loaded, case.subject.given)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from math import lcm
 from typing import NamedTuple
 
 from xlatools import limits
@@ -18,10 +20,11 @@ from xlatools.diagnostics import (
 from xlatools.engines.base import Engine
 from xlatools.engines.case import Case
 from xlatools.harness.options import RunOptions
-from xlatools.jobs.bench.modules import Job, bench_jobs
+from xlatools.jobs.bench.cases import runners_for
 from xlatools.jobs.bench.record import Benchmark
 from xlatools.jobs.bench.schedule import Effort, Progress
-from xlatools.jobs.run import Runner
+from xlatools.jobs.bench.sweeps import Point, points, require_few, require_used
+from xlatools.jobs.bench.timers import Job, bench_jobs
 from xlatools.ops.distributed.spread import require_simulable
 from xlatools.runtime.devices import split_python
 from xlatools.runtime.protocol.messages import DeviceName
@@ -107,7 +110,8 @@ def bench_collectives(
     names: Sequence[str],
     sizes: Sequence[int],
     type_name: str,
-    runner: Runner,
+    options: RunOptions,
+    sweeps: Sequence[str],
     effort: Effort,
     progress: Progress,
 ) -> Benchmark:
@@ -118,27 +122,36 @@ def bench_collectives(
         if name not in known:
             hint = did_you_mean(name, known) or f"use one of {', '.join(known)}"
             raise InputError("usage", f"cannot time the {what} {name}", hint)
-    engine, options = runner.engines[0], runner.options
-    if not engine.compiles:
-        raise InputError("usage", "the reference has no links to time", "use cpu, gpu or tpu")
-    n, dtype = _device_count(engine, options), DType[type_name.upper()]
-    step = n * dtype.itemsize
+    runners, swept, dtype = runners_for(options, sweeps), points(sweeps), DType[type_name.upper()]
+    places = []
+    for point in swept:
+        engine = runners[options.device and point.fill(options.device)].engines[0]
+        if not engine.compiles:
+            raise InputError("usage", "the reference has no links to time", "use cpu, gpu or tpu")
+        filled = replace(options, xla=[point.fill(option) for option in options.xla])
+        places.append((point, engine, filled, _device_count(engine, options)))
+    require_used(swept)
+    step = lcm(*(n for *_, n in places)) * dtype.itemsize
     sizes = list(dict.fromkeys(max(size // step, 1) * step for size in sizes))
-    cases = [(name, size) for name in dict.fromkeys(names) for size in sizes]
-    limits.require_memory(3 * n * sum(size for _, size in cases), "timing all these sizes")
-    jobs = [_job(name, size, dtype, n, options) for name, size in cases]
-    timed = bench_jobs(engine, jobs, effort, options.timeout, progress, usual_seconds=0.25)
+    cases = list(product(dict.fromkeys(names), sizes, places))
+    require_few(len(cases))
+    limits.require_memory(sum(3 * x[-1] * size for _, size, x in cases), "timing all these sizes")
+    jobs = [_job(name, size, dtype, *place) for name, size, place in cases]
+    timed = bench_jobs(jobs, effort, options.timeout, progress, usual_seconds=0.25)
     results = [
         replace(
             result,
             series=name,
-            parameters={"bytes": str(size)},
+            parameters={"bytes": str(size), **point.values},
             message_bytes=size,
             bus_factor=COLLECTIVES[name].bus_factor(n),
+            environment={**result.environment, "devices": n},
         )
-        for result, (name, size) in zip(timed.results, cases, strict=True)
+        for result, (name, size, (point, *_, n)) in zip(timed.results, cases, strict=True)
     ]
-    return Benchmark(results, {**timed.environment, "devices": n})
+    counts = {n for *_, n in places}
+    shared = {**timed.environment, **({"devices": counts.pop()} if len(counts) == 1 else {})}
+    return replace(timed, results=results, environment=shared, ranked=len(swept) > 1)
 
 
 def _device_count(engine: Engine, options: RunOptions) -> int:
@@ -159,19 +172,22 @@ def _device_count(engine: Engine, options: RunOptions) -> int:
     )
 
 
-def _job(name: str, size: int, dtype: DType, n: int, options: RunOptions) -> Job:
+def _job(
+    name: str, size: int, dtype: DType, point: Point, engine: Engine, options: RunOptions, n: int
+) -> Job:
     collective = COLLECTIVES[name]
     length = size // dtype.itemsize // (n if collective.gathers else 1)
     b = Builder(name)
     root = collective.build(b, b.parameter(Shape(dtype, (length,)), "x"), n)
     rows = _inputs(n, length, options.seed)
-    label = f"{name} bytes={size}"
+    label = f"{name} bytes={size} {point}".rstrip()
     return Job(
         label,
         Case(
             b.module(root, {"replica_count": str(n)}),
             [[row.astype(numpy_type(dtype))] for row in rows],
         ),
+        engine,
         options.xla,
         partial(_check, label, collective, rows),
     )

@@ -1,6 +1,7 @@
 """Deciding whether one saved benchmark is slower than another."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -33,6 +34,8 @@ class Pair:
             **ratio_json(self.ratio),
             "old_description": self.old.description,
             "description": self.new.description,
+            **{f"old_{key}": value for key, value in self.old.where_json().items()},
+            **self.new.where_json(),
         }
 
 
@@ -42,8 +45,6 @@ class TimingComparison:
     bound: float
     removed: Sequence[str]
     added: Sequence[str]
-    environment: dict[str, tuple[Any, Any]]
-    """The old and the new value of what differs."""
 
     @property
     def regressions(self) -> int:
@@ -82,9 +83,14 @@ class TimingComparison:
         ]
 
     def _doubts(self) -> Iterator[tuple[str, str, str | None]]:
-        if self.environment:
-            changes = (_change(key, *values) for key, values in self.environment.items())
-            yield "environment", f"the environments differ: {'; '.join(changes)}", None
+        differing = defaultdict(list)
+        for pair in self.pairs:
+            if found := differences(pair.old.environment, pair.new.environment):
+                changes = (_change(key, *values) for key, values in found.items())
+                differing["; ".join(changes)].append(pair.new.name)
+        for text, names in differing.items():
+            which = "" if len(names) == len(self.pairs) else f" of {listed(names, 3)}"
+            yield "environment", f"the environments{which} differ: {text}", None
         if self.added:
             yield "unpaired", f"only the new file has {listed(self.added)}", None
         for pair in self.pairs:
@@ -152,9 +158,7 @@ def compare(old: Benchmark, new: Benchmark, bound: float) -> TimingComparison:
         pairs.append(Pair(a, b, ratio, _verdict(ratio, bound)))
     paired = {result.name for pair in matched for result in pair}
     removed, added = ([r.name for r in b.results if r.name not in paired] for b in (old, new))
-    return TimingComparison(
-        pairs, bound, removed, added, differences(old.environment, new.environment)
-    )
+    return TimingComparison(pairs, bound, removed, added)
 
 
 def _verdict(ratio: Ratio, bound: float) -> Verdict:

@@ -20,7 +20,8 @@ def plot(benchmark: Benchmark, path: str) -> None:
         else:
             _bars(axes, benchmark)
         subject = f"{label_text(benchmark.shared_series)}\n" if benchmark.shared_series else ""
-        axes.set_title(f"{subject}Median and 95% interval on {benchmark.environment['device']}")
+        device = benchmark.environment.get("device")
+        axes.set_title(f"{subject}Median and 95% interval{f' on {device}' if device else ''}")
 
 
 def _swept_number(results: Sequence[TimingResult]) -> str | None:

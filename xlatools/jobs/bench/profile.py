@@ -1,5 +1,6 @@
 """Tracing the time of compiled instructions back to the lines that they came from."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from xlatools.ir import Instruction, Module
 from xlatools.ir.metadata import metadata_fields
 from xlatools.ir.reader import read_module
 from xlatools.ir.scopes import Scope
-from xlatools.jobs.bench.record import Benchmark, Hotspot, ProfileTotal
+from xlatools.jobs.bench.record import Benchmark, Hotspot, ProfileChange, ProfileTotal
 from xlatools.ops import facts
 
 _UNTRACED = "(added by the compiler)"
@@ -125,19 +126,42 @@ def _own_line(instruction: Instruction) -> str | None:
 
 
 def with_totals(benchmark: Benchmark, by: str, depth: int | None) -> Benchmark:
-    """With each profile added up by layer and pass, or by source line."""
+    """With each profile added up by layer and pass, or by source line, and those side by side."""
     results = [
-        replace(result, profile_totals=_totals(result.profile or (), by, depth))
-        for result in benchmark.results
+        x if x.profile is None else replace(x, profile_totals=_totals(x.profile, by, depth))
+        for x in benchmark.results
     ]
-    return replace(benchmark, results=results)
+    profiles = [result.profile_totals or () for result in results]
+    changes = _changes(profiles) if sum(map(bool, profiles)) > 1 else None
+    return replace(benchmark, results=results, profile_changes=changes)
+
+
+def _changes(profiles: Sequence[Sequence[ProfileTotal]]) -> list[ProfileChange]:
+    """The largest first. Two checkouts of a file are one, unless a case has lines of both."""
+
+    def short(total: ProfileTotal) -> str:
+        return os.path.basename(total.name) if total.scope is None else total.name
+
+    twice = {name for each in profiles for name, n in Counter(map(short, each)).items() if n > 1}
+    rows: dict[str, tuple[str, list[float | None]]] = {}
+    for case, totals in enumerate(profiles):
+        for total in totals:
+            key = total.name if short(total) in twice else short(total)
+            if key not in rows:
+                rows[key] = total.name, [0.0 if each else None for each in profiles]
+            rows[key][1][case] = total.time_s
+    changes = []
+    for name, times in rows.values():
+        first, *others = (time for time in times if time is not None)
+        changes.append(ProfileChange(name, times, max((x - first for x in others), key=abs)))
+    return sorted(changes, key=lambda change: -abs(change.change_s))
 
 
 def _totals(spots: Sequence[Hotspot], by: str, depth: int | None) -> list[ProfileTotal]:
     groups: dict[tuple[str, Scope | None], list[Hotspot]] = defaultdict(list)
     for spot in spots:
         scope = spot.origin.scope.cut(depth) if by == "scope" else None
-        name = scope_label(scope) if scope is not None else spot.source or "(unknown)"
+        name = scope_label(scope) if scope is not None else spot.source or spot.instruction or ""
         untraced = _UNPLACED if spot.opcode == _UNPLACED else _UNTRACED
         groups[name if spot.instruction else untraced, scope].append(spot)
     totals = (

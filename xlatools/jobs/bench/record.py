@@ -1,14 +1,15 @@
 """The one record of a benchmark, which feeds the terminal, JSON and every other format."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from xlatools.diagnostics import Diagnostic, Note
 from xlatools.ir.origins import Origin
 from xlatools.ir.scopes import Scope
-from xlatools.jobs.bench.estimates import Ratio, Samples, interleaved_ratio
+from xlatools.jobs.bench.estimates import Ratio, Samples, interleaved_ratio, separate_ratio
 from xlatools.text import listed
 
 FORMAT = "xlatools-bench"
@@ -48,6 +49,16 @@ class ProfileTotal(NamedTuple):
         return data if scope is None else data | scope.to_json()
 
 
+class ProfileChange(NamedTuple):
+    """One source line, or one layer and pass, in the profiles of all cases."""
+
+    name: str
+    times_s: Sequence[float | None]
+    """In the order of the results. None for one that has no profile."""
+    change_s: float
+    """From the first case to the one that is furthest from it."""
+
+
 @dataclass(frozen=True)
 class TimingResult:
     name: str
@@ -76,6 +87,22 @@ class TimingResult:
     profile_totals: Sequence[ProfileTotal] | None = None
     message_bytes: int | None = None
     bus_factor: float | None = None
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    """The device and the software that ran it."""
+
+    @property
+    def device(self) -> str:
+        """Its name, without the path of its Python."""
+        return str(self.environment.get("device") or "").partition("@")[0]
+
+    @property
+    def jax(self) -> str:
+        """Its version, with jaxlib's if that is another; empty if no jax ran it."""
+        jax, jaxlib = self.environment.get("jax"), self.environment.get("jaxlib")
+        return f"{jax} (jaxlib {jaxlib})" if jaxlib not in (jax, None) else str(jax or "")
+
+    def where_json(self) -> dict[str, Any]:
+        return {key: self.environment.get(key) for key in ("device", "jax", "jaxlib")}
 
     def per_second(self, amount: float | None) -> float | None:
         return None if amount is None else amount / self.samples.median
@@ -93,6 +120,8 @@ class TimingResult:
             "name": self.name,
             "description": self.description,
             "parameters": dict(self.parameters),
+            **self.where_json(),
+            "environment": dict(self.environment),
             "xla": list(self.xla),
             "portable": bool(self.lost),
             "lost": list(self.lost),
@@ -164,15 +193,34 @@ class Benchmark:
     ranked: bool = False
     """Whether the results are alternatives, so that their ratios mean something."""
     notes: Sequence[Note] = ()
+    interleaved: bool = True
+    """Whether the cases took turns, so that drift hit them alike."""
+    profile_changes: Sequence[ProfileChange] | None = None
+
+    @cached_property
+    def _alternatives(self) -> list[list[TimingResult]]:
+        """The groups that are ranked, each with its fastest first. A collective's is one size."""
+        groups = defaultdict(list)
+        for result in self.results:
+            key = result.message_bytes and (result.series, result.message_bytes)
+            groups[key if self.ranked else result.name].append(result)
+        return [sorted(group, key=lambda x: x.samples.median) for group in groups.values()]
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        """By name, for the results that have alternatives."""
+        groups = (group for group in self._alternatives if len(group) > 1)
+        return {x.name: rank for group in groups for rank, x in enumerate(group, 1)}
 
     @cached_property
     def ranking(self) -> list[tuple[TimingResult, Ratio | None]]:
         """The fastest first, each with its ratio to that one. Unranked, they keep their order."""
-        if not self.ranked or len(self.results) < 2:
-            return [(result, None) for result in self.results]
-        best, *rest = sorted(self.results, key=lambda result: result.samples.median)
-        ratios = [(r, interleaved_ratio(r.samples, best.samples)) for r in rest]
-        return [(best, Ratio(1.0, None)), *ratios]
+        ratio = interleaved_ratio if self.interleaved else partial(separate_ratio, tail=0.025)
+        found: list[tuple[TimingResult, Ratio | None]] = []
+        for best, *rest in self._alternatives:
+            found.append((best, Ratio(1.0, None) if rest else None))
+            found += [(result, ratio(result.samples, best.samples)) for result in rest]
+        return found
 
     @cached_property
     def shared_series(self) -> str | None:
@@ -207,16 +255,18 @@ class Benchmark:
 
     def to_json(self) -> dict[str, Any]:
         ranks = {
-            result.name: {"rank": rank, **ratio_json(ratio)}
-            for rank, (result, ratio) in enumerate(self.ranking, 1)
+            result.name: {"rank": self.ranks[result.name], **ratio_json(ratio)}
+            for result, ratio in self.ranking
             if ratio
         }
+        changes = self.profile_changes
         return {
             "format": FORMAT,
             "version": VERSION,
             "device": self.environment.get("device"),
             "environment": dict(self.environment),
             "results": [result.to_json() | ranks.get(result.name, {}) for result in self.results],
+            **({} if changes is None else {"profile_changes": [x._asdict() for x in changes]}),
         }
 
 

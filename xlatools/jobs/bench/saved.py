@@ -24,10 +24,11 @@ def read_benchmark(path: PathLike) -> Benchmark:
             )
             raise InputError("bench.version", message, "upgrade xlatools", file=name)
         entries = _field(document, "results", list)
-        results = [_result(entry) for entry in entries]
+        shared = _field(document, "environment", dict)
+        results = [_result(entry, shared) for entry in entries]
         if len({result.name for result in results}) < len(results):
             raise ValueError("two results have the same name")
-        return Benchmark(results, _field(document, "environment", dict))
+        return Benchmark(results, shared)
     except ValueError as error:
         raise InputError("bench.format", f"{name} is damaged: {error}", _HINT, file=name) from None
 
@@ -48,7 +49,7 @@ def _field(entry: object, key: str, kind: type) -> Any:
     return entry[key]
 
 
-def _result(entry: Any) -> TimingResult:
+def _result(entry: Any, shared: dict[str, Any]) -> TimingResult:
     name = _field(entry, "name", str)
     samples, counts = _field(entry, "samples_s", list), _field(entry, "runs_per_launch", list)
     if not samples or not all(type(x) in (int, float) and 1e-15 < x < 1e15 for x in samples):
@@ -68,4 +69,5 @@ def _result(entry: Any) -> TimingResult:
         xla=[str(option) for option in _field(entry, "xla", list)],
         contention=contention,
         lost=[str(phrase) for phrase in lost],
+        environment=shared | (_field(entry, "environment", dict) if "environment" in entry else {}),
     )

@@ -100,14 +100,20 @@ def cells(result: TimingResult, ratio: Ratio | None = None) -> dict[str, str]:
 
 
 def benchmark_table(benchmark: Benchmark, headers: Sequence[str] = ()) -> Table:
-    ranking = enumerate(benchmark.ranking, 1)
     rows = [
-        {">#": str(n) if ratio else "", **cells(result, ratio)} for n, (result, ratio) in ranking
+        {">#": str(benchmark.ranks.get(result.name, "")), **cells(result, ratio)}
+        | {"device": result.device, "jax": result.jax}
+        for result, ratio in benchmark.ranking
     ]
     return Table.of(rows, headers)
 
 
-def comparison_table(comparison: TimingComparison) -> Table:
+def where_text(result: TimingResult) -> str:
+    """`cpu:0 with jax 0.10.2`."""
+    return f"{result.device} with jax {result.jax}" if result.jax else result.device
+
+
+def comparison_table(comparison: TimingComparison, headers: Sequence[str] = ()) -> Table:
     return Table.of(
         [
             {
@@ -116,9 +122,12 @@ def comparison_table(comparison: TimingComparison) -> Table:
                 ">new": seconds_text(pair.new.samples.median),
                 "new / old": ratio_text(pair.ratio),
                 "verdict": pair.verdict,
+                "old ran on": where_text(pair.old),
+                "new ran on": where_text(pair.new),
             }
             for pair in comparison.pairs
-        ]
+        ],
+        headers,
     )
 
 
