@@ -50,8 +50,8 @@ def test_calls_share_a_module_unless_their_options_differ(tmp_path):
 
 def test_a_run_is_not_held_while_the_next_is_made(tmp_path):
     runs = run_files(Runner(RunOptions(device="reference")), [call(tmp_path, i) for i in range(2)])
-    output = weakref.ref(next(runs).run.outputs[2])
-    assert (next(runs).status, output()) == (0, None)
+    outputs = list(map(weakref.ref, next(runs).run.outputs))
+    assert (next(runs).status, [x() for x in outputs]) == (0, [None] * 3)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

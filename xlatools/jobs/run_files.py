@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,8 @@ def run_files(
     runner = runner.repeating() if len(files) > 1 else runner
 
     def run_one(found: Found) -> FileRun:
+        if found is not files[0]:
+            gc.collect(1)  # the reference leaves cycles, which hold the last call's arrays
         name = display_name(found.file)
         try:
             loaded = read_found(found, selection or Selection(), latest=latest)
