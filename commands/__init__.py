@@ -6,6 +6,7 @@ Example: xlatools hlo run model.hlo --against reference
 import gc
 import sys
 
+from xlatools import runtime
 from xlatools.runtime.server.caller import run_on_server
 
 # Each file here whose name has no leading underscore is a command, and each folder a group of them.
@@ -22,6 +23,7 @@ def main() -> None:
         run_on_server()
     # A command makes many objects and few cycles, so collecting often would only cost time.
     gc.set_threshold(200_000)
+    runtime.is_command = True
     from ._cli.invoke import run_program
 
     run_program(words)

@@ -106,7 +106,7 @@ class Compute(Comparing):
 
 
 def options_of(*groups: Settings, start: bool = False, **more: Any) -> "RunOptions":
-    """The groups' options, and `more` fields. With `start`, jax loads while the command goes on."""
+    """The groups' options, and `more` fields. With `start`, XLA loads while the command goes on."""
     fields = {name: value for group in groups for name, value in group.settings().items()} | more
     if start and not fields.get("emit"):
         from xlatools.engines.workers import start_early

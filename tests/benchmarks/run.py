@@ -87,15 +87,32 @@ def start_up(scratch, dumps):
         yield Row(f"`{name} --json`", "`import typer`", *pair, 1.6)
 
 
-def small_modules(scratch, dumps):
-    home = ROOT / "fixtures" / "dumps" / "conv_pool"
-    dump, arguments = home / "before.hlo", home / "args.npz"
-    pair = medians(
-        15,
-        lambda: seconds(XLATOOLS, "hlo", "run", dump, "--args", arguments),
-        lambda: seconds(*MINIMAL, dump, arguments),
+def small_inputs(scratch):
+    """An 8x8 product and a small dump, each with its arguments."""
+    home, product = ROOT / "fixtures" / "dumps" / "conv_pool", scratch / "product.hlo"
+    product.write_text(
+        "ENTRY e {\n a = f32[8,8] parameter(0)\n b = f32[8,8] parameter(1)\n"
+        " ROOT c = f32[8,8] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n}"
     )
-    yield Row("`hlo run` of a small dump", "minimal script", *pair, 1.15)
+    np.savez(scratch / "pair.npz", *np.ones((2, 8, 8), np.float32))
+    return (product, scratch / "pair.npz"), (home / "before.hlo", home / "args.npz")
+
+
+def small_modules(scratch, dumps):
+    product, dump = small_inputs(scratch)
+    einsum = "einsum", "ij,jk->ik", "f32[8,8]", "f32[8,8]"
+    for work, words, inputs, bound in (
+        (
+            "`hlo run` of an 8x8 product",
+            ("hlo", "run", product[0], "--args", product[1]),
+            product,
+            0.5,
+        ),
+        ("`einsum` of an 8x8 product", einsum, product, 0.5),
+        ("`hlo run` of a small dump", ("hlo", "run", dump[0], "--args", dump[1]), dump, 0.65),
+    ):
+        pair = medians(15, partial(seconds, XLATOOLS, *words), partial(seconds, *MINIMAL, *inputs))
+        yield Row(work, "minimal script", *pair, bound)
     np.savez(scratch / "x.npz", np.ones(8, np.float32))
     paths = [scratch / f"small{i}.hlo" for i in range(200)]
     for i, path in enumerate(paths):
@@ -161,12 +178,7 @@ def replay(scratch, dumps):
 
 def server(scratch, dumps):
     served = ("env", f"XLATOOLS_WORKER_DIR={scratch / 'sockets'}")
-    home, product = ROOT / "fixtures" / "dumps" / "conv_pool", scratch / "product.hlo"
-    product.write_text(
-        "ENTRY e {\n a = f32[8,8] parameter(0)\n b = f32[8,8] parameter(1)\n"
-        " ROOT c = f32[8,8] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n}"
-    )
-    np.savez(scratch / "pair.npz", *np.ones((2, 8, 8), np.float32))
+    product, dump = small_inputs(scratch)
     (scratch / "Makefile").write_text(
         f"call%:\n\t'{XLATOOLS}' einsum 'ij,jk->ik' 'f32[8,$*]' 'f32[$*,8]'\n"
     )
@@ -177,8 +189,8 @@ def server(scratch, dumps):
     seconds(*served, XLATOOLS, "worker", "start", "--idle", "120")
     try:
         for name, module, arguments, bound in (
-            ("an 8x8 product", product, scratch / "pair.npz", 0.2),
-            ("a small dump", home / "before.hlo", home / "args.npz", 0.35),
+            ("an 8x8 product", *product, 0.2),
+            ("a small dump", *dump, 0.35),
         ):
             pair = medians(
                 9,

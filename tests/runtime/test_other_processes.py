@@ -65,3 +65,14 @@ def test_killing_reduce_leaves_no_command_and_no_folder(write, tmp_path):
         assert any(scratch.iterdir())
     wait_for(lambda: not any(scratch.iterdir()))
     wait_for(lambda: not any(map(is_alive, running)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.unserved
+def test_a_command_and_its_worker_import_numpy_once(write):
+    line = command_line("hlo", "run", write("a.hlo", SQUARE), "--arg", "[1,2,3]", "-v")
+    environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(line, env=environment, capture_output=True, text=True, check=True)
+    imported = [row.rpartition("|")[2].strip() for row in done.stderr.splitlines()]
+    assert imported.count("numpy.version") == imported.count("jaxlib.xla_client") == 1
+    assert "[1., 4., 9.]" in done.stdout

@@ -28,7 +28,7 @@ def spec_for(python: str | None) -> WorkerSpec:
 
 
 def start_worker(cluster: Cluster | None = None, python: str | None = None) -> Worker:
-    """The worker that runs modules. It loads jax in the background."""
+    """The worker that runs modules. It loads jaxlib in the background."""
     spec = spec_for(python)
     worker = worker_for(replace(spec, cluster=cluster) if cluster else spec)
     worker.start()
@@ -38,7 +38,7 @@ def start_worker(cluster: Cluster | None = None, python: str | None = None) -> W
 def start_early(
     device: str | None, against: str | None = None, cluster: Cluster | None = None
 ) -> None:
-    """Start the workers that the devices need, so that `import jax` overlaps our own work."""
+    """Start the workers that the devices need, so that their imports overlap our own work."""
     for name in (chosen_device(device), against or REFERENCE):
         if name not in INTERPRETED:
             start_worker(cluster, split_python(name)[1])

@@ -1,1 +1,4 @@
 """Devices, compiling and executing. The only place that imports jax, and only in the worker."""
+
+is_command = False
+"""True in the command line's own process. A program that uses the library is never forked."""

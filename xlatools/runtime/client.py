@@ -40,10 +40,10 @@ class WorkerSpec:
 
 
 class Worker:
-    """Answers requests in a process that has jax. A new process replaces one that died.
+    """Answers requests in a process that has jaxlib. A new process replaces one that died.
 
-    Loading jax takes a second. So if work goes on after a crash or a hang, the later processes
-    come from a fork server.
+    Imports take longer than a small run. So if work goes on after a crash or a hang, the later
+    processes come from a fork server.
     """
 
     def __init__(self, spec: WorkerSpec) -> None:
@@ -68,7 +68,7 @@ class Worker:
         return self._connection.holds_accelerator
 
     def start(self) -> None:
-        """Start the process, if there is none. The first one loads jax in the background."""
+        """Start the process, if there is none. The first one loads jaxlib in the background."""
         with self._lock:
             if self.processes:
                 return

@@ -1,32 +1,77 @@
-"""Starting a worker's process: afresh, or as a fork of one that has loaded jax."""
+"""Starting a worker's process: afresh, or as a fork of one that has loaded part of what it needs."""
 
 from __future__ import annotations
 
+import gc
+import os
 import signal
 import socket
 import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 
+from xlatools import runtime
 from xlatools.runtime.interpreters import without_our_path
 from xlatools.runtime.protocol import wire
 from xlatools.runtime.protocol.children import Fork, python_command
 from xlatools.runtime.streams import fill_standard_streams
 
 Child = subprocess.Popen[bytes] | Fork
+_YOUNG_OBJECTS = 2000
+"""Python's own threshold for collecting, which a command has raised."""
+
 Launch = Callable[[Sequence[int], int], Child]
 """Starts a worker, given the descriptors of its pipes and of its log."""
 
-fork_worker: Callable[[Sequence[int], int, Mapping[str, str]], Child | None] | None = None
-"""A call on the resident server has loaded jax already, and sets this. It may decline."""
+
+def _fork_command(
+    descriptors: Sequence[int], log: int, environment: Mapping[str, str]
+) -> Child | None:
+    """A command's first worker shares its imports, if it has done no work yet. Only Linux forks safely."""
+    is_fresh = "numpy" not in sys.modules and threading.active_count() == 1
+    if not (
+        runtime.is_command and sys.platform == "linux" and is_fresh and environment == os.environ
+    ):
+        return None
+    import_module("numpy")  # both need it
+    return fork(descriptors, log, partial(gc.set_threshold, _YOUNG_OBJECTS))
+
+
+fork_worker: Callable[[Sequence[int], int, Mapping[str, str]], Child | None] = _fork_command
+"""It may decline. A call on the resident server has loaded jax already, and sets its own."""
 
 
 def launch(
     interpreter: str | None, environment: Mapping[str, str], descriptors: Sequence[int], log: int
 ) -> Child:
-    forked = interpreter is None and fork_worker and fork_worker(descriptors, log, environment)
+    forked = interpreter is None and fork_worker(descriptors, log, environment)
     return forked or _spawn("main", interpreter, environment, descriptors, log)
+
+
+def fork(descriptors: Sequence[int], log: int, prepare: Callable[[], None]) -> Fork:
+    """A worker that is a fork of this process."""
+    from xlatools.runtime.worker import fork_server
+
+    pid = fork_server.fork_worker(descriptors, log, prepare)
+    return Fork(pid, partial(_exit_status, pid))
+
+
+def _exit_status(pid: int, timeout: float | None) -> int:
+    """Raises TimeoutError."""
+    start = time.monotonic()
+    try:
+        while not (ended := os.waitpid(pid, 0 if timeout is None else os.WNOHANG))[0]:
+            if time.monotonic() >= start + (timeout or 0):
+                raise TimeoutError
+            time.sleep(0.002)
+    except ChildProcessError:  # another process's child, or SIGCHLD is ignored
+        return 0
+    return os.waitstatus_to_exitcode(ended[1])
 
 
 def _spawn(

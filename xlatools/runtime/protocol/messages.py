@@ -204,7 +204,11 @@ class Request(Generic[R]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        dataclass(frozen=True, eq=False, repr=False)(cls)
+        dataclass(init=False, eq=False, repr=False)(cls)
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        """One for all, since compiling methods for each would slow every start."""
+        vars(self).update(zip(type(self).__annotations__, values, strict=False), **named)
 
     @classmethod
     def handled_by(cls, handler: Callable[[Any, Self], R]) -> tuple[type, Callable[..., object]]:
@@ -339,9 +343,9 @@ class FromStableHlo(Request[Converted]):
     needs_backend = False
     code: str | bytes
     memory_bytes: int
-    platform_index: int = 0
+    platform_index: int
     """For a function that was exported for several."""
-    unused: Mapping[int, str] = field(default_factory=dict)
+    unused: Mapping[int, str]
     """The types of parameters to add, by position."""
     sizes: Mapping[int, Sequence[int]] | None = None
     """The dimensions of dynamic parameters, by position. With None, the reply only lists them."""

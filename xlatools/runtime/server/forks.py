@@ -3,15 +3,11 @@
 import os
 import sys
 import threading
-import time
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from io import TextIOWrapper
 
 from xlatools.runtime import launch
-from xlatools.runtime.protocol.children import Fork
 from xlatools.runtime.server.conditions import Conditions
-from xlatools.runtime.worker.fork_server import fork_worker
 
 _MOST_GROWTH_BYTES = 256 << 20
 _replaced: list[object] = []
@@ -54,8 +50,7 @@ def allow_forked_workers(conditions: Conditions) -> None:
             open_streams(range(3))
             set_environment({**environment, **conditions.set_by_imports})
 
-        pid = fork_worker(descriptors, log, prepare)
-        return Fork(pid, partial(_exit_status, pid))
+        return launch.fork(descriptors, log, prepare)
 
     launch.fork_worker = fork
 
@@ -63,16 +58,3 @@ def allow_forked_workers(conditions: Conditions) -> None:
 def _size() -> int:
     with open("/proc/self/statm", "rb") as pages:
         return int(pages.read().split()[0]) * os.sysconf("SC_PAGESIZE")
-
-
-def _exit_status(pid: int, timeout: float | None) -> int:
-    """Raises TimeoutError."""
-    start = time.monotonic()
-    try:
-        while not (ended := os.waitpid(pid, 0 if timeout is None else os.WNOHANG))[0]:
-            if time.monotonic() >= start + (timeout or 0):
-                raise TimeoutError
-            time.sleep(0.002)
-    except ChildProcessError:  # another process's child, or SIGCHLD is ignored
-        return 0
-    return os.waitstatus_to_exitcode(ended[1])

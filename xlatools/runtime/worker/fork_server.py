@@ -1,4 +1,4 @@
-"""The fork server's own side. It never makes a back end, so it has no threads and holds no device."""
+"""Workers that are forks; and the fork server, which has no back end, so no threads and no device."""
 
 import os
 import signal
@@ -41,6 +41,7 @@ def _be_worker(pipes: Sequence[int], log: int, prepare: Callable[[], None]) -> N
         os.setpgid(0, 0)
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # its log may be the terminal
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
         os.dup2(log, 2)

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module, metadata
+from importlib import import_module
 from importlib.util import find_spec
 from time import perf_counter
 from typing import Any
@@ -34,12 +34,14 @@ def has_tpu_chips() -> bool:
 @cache
 def may_find_more() -> bool:
     """True if jax might open anything but a CPU client with the default settings."""
+    from importlib.metadata import entry_points
+
     settings = os.environ.items() - _WITHOUT_EFFECT
     return bool(
         any(name.startswith(_SETTINGS) and name != "JAX_ENABLE_X64" for name, _ in settings)
         or has_tpu_chips()
         or any(map(find_spec, ("jax_plugins", "libtpu")))
-        or metadata.entry_points(group="jax_plugins")
+        or entry_points(group="jax_plugins")
     )
 
 

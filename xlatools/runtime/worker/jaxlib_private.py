@@ -10,8 +10,11 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import ml_dtypes  # noqa: F401  # jaxlib would load it in the first transfer, which may be timed
 import numpy as np
 from jaxlib import _hlo, _jax, version, xla_client
+from jaxlib.mlir import ir
+from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _sdyMpmd, _stablehlo
 
 from xlatools.diagnostics import EngineError
 from xlatools.runtime.protocol.messages import Memory, Program
@@ -51,9 +54,6 @@ def give_to_jax(client: Any) -> None:
 
 def mlir_context() -> Any:
     """A new context with the dialects that jax's have."""
-    from jaxlib.mlir import ir
-    from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _sdyMpmd, _stablehlo
-
     upstream, context = ir.DialectRegistry(), ir.Context()
     _jax_mlir_ext.register_dialects(upstream)
     context.append_dialect_registry(upstream)
