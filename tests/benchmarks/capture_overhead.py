@@ -73,7 +73,7 @@ def main(options):
     ways = {
         "plain": (None, {}, None),
         "capture": ([], {}, 1.1),
-        "capture --call last": (["--call", "last"], {}, None),
+        "capture --call last": (["--call", "last"], {}, 1.1),
         "capture --find-nan": (["--find-nan"], {}, 1.3),
         "jax_debug_nans": (None, {"JAX_DEBUG_NANS": "1"}, None),
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .jax_private import alias
+from .jax_private import alias, on_host
 
 _BLOCK = 1 << 18
 """Elements that are checked at a time, so that the temporaries stay in the cache."""
@@ -35,30 +36,39 @@ def is_on_host(array: Any) -> bool:
     )
 
 
-def on_host(array: Any) -> Any:
-    """As a NumPy array, which may share its memory."""
-    return np.asarray(alias(array))
-
-
 def copies_of(arrays: Sequence[Any], spare: Iterable[Any] = ()) -> list[Any]:
     """A copy of each. What is on an accelerator is copied there.
 
     `spare` are earlier copies whose memory may be used again: fresh pages cost five times the copying.
     """
-    free: dict[object, list[Any]] = {}
-    for old in spare:
-        if isinstance(old, np.ndarray):
-            free.setdefault((old.shape, old.dtype), []).append(old)
-    copies, others = {}, {}
-    for i, array in enumerate(arrays):
-        if is_on_host(array) and is_whole(array):
-            fitting = free.get((array.shape, array.dtype))
-            copies[i] = fitting.pop() if fitting else np.empty(array.shape, array.dtype)
-            np.copyto(copies[i], on_host(array))
-        else:
-            others[i] = array
-    copies |= jax.device_put(others, may_alias=False) if others else {}
-    return [copies[i] for i in range(len(arrays))]
+    copies = room_for(arrays, kinds_of(arrays), spare)
+    fill(copies, arrays)
+    return copies
+
+
+def kinds_of(arrays: Sequence[Any]) -> list[Any]:
+    """The shape and type of each array that NumPy is to copy, and None for any other."""
+    return [(x.shape, x.dtype) if is_on_host(x) and is_whole(x) else None for x in arrays]
+
+
+def room_for(arrays: Sequence[Any], kinds: Sequence[Any], spare: Iterable[Any]) -> list[Any]:
+    """The half of `copies_of` that need not wait for the arrays to be computed."""
+    free: dict[object, list[Any]] = defaultdict(list)
+    for x in spare:
+        if isinstance(x, np.ndarray):
+            free[x.shape, x.dtype].append(x)
+    others = [x for x, kind in zip(arrays, kinds, strict=True) if kind is None]
+    copied = iter(jax.device_put(others, may_alias=False) if others else ())
+    return [
+        next(copied) if kind is None else old.pop() if (old := free[kind]) else np.empty(*kind)
+        for kind in kinds
+    ]
+
+
+def fill(copies: Sequence[Any], arrays: Sequence[Any]) -> None:
+    for copy, array in zip(copies, arrays, strict=True):
+        if isinstance(copy, np.ndarray):
+            copy[...] = on_host(array)
 
 
 def not_finite(arrays: Sequence[Any]) -> dict[int, str]:

@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 from jax._src import core
+from jax._src.array import ArrayImpl
 
 from . import causes, wrappers
 from .archive import Leaf
@@ -141,7 +142,10 @@ class Program:
 
     def _kept(self, flat: Sequence[Any]) -> list[Any]:
         """Without the unused arguments, and with the references that the function closes over."""
-        kept = [x for i, x in enumerate(flat) if i in self._details["kept_var_idx"]]
+        used = self._details["kept_var_idx"]
+        kept = (
+            list(flat) if len(used) == len(flat) else [x for i, x in enumerate(flat) if i in used]
+        )
         return [*kept, *self._mutation.in_mut] if self._mutation else kept
 
     def argument_arrays(self, flat: Sequence[Any]) -> list[Any]:
@@ -173,6 +177,8 @@ def _is_token(x: Any) -> bool:
 
 
 def _arrays(values: Sequence[Any], leaves: Sequence[Leaf]) -> list[Any]:
+    if len(values) == len(leaves) and set(map(type, values)) == {ArrayImpl}:
+        return list(values)
     values = [x for x in values if not _is_token(x)]
     return [_plain(x, leaf) for x, leaf in zip(values, leaves, strict=True)]
 
@@ -193,6 +199,13 @@ def alias(array: Any) -> Any:
     if not isinstance(array, jax.Array):
         return array
     return array._rewrap_with_aval_and_sharding(array.aval, array.sharding)
+
+
+def on_host(array: Any) -> Any:
+    """As a NumPy array, which may share its memory."""
+    if type(array) is ArrayImpl and type(array.sharding) is jax.sharding.SingleDeviceSharding:
+        return array._single_device_array_to_np_array_did_copy()[0]
+    return np.asarray(alias(array))
 
 
 def _options(given: Iterable[tuple[str, Any]]) -> dict[str, str]:

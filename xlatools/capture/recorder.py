@@ -10,11 +10,12 @@ import threading
 import traceback
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import wraps
+from itertools import chain
 from math import prod
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -39,6 +40,8 @@ class _Compile:
     forms: tuple[str, bytes] | None = None
     record: dict[str, Any] = field(default_factory=dict)
     """Its function, call site, time and cause."""
+    result_kinds: list[Any] | None = None
+    """`arrays.kinds_of` its results, which is the same for every call."""
 
 
 @dataclass
@@ -244,7 +247,7 @@ class Recorder:
             return None
         draft = archive.Draft(stem, has_values)
         try:
-            draft.begin(members, map(arrays.on_host, arguments))
+            draft.begin(members, map(jax_private.on_host, arguments))
         except BaseException:
             draft.discard()
             raise
@@ -254,7 +257,7 @@ class Recorder:
         file = None
         with self.working(program.name):
             try:
-                draft.finish(map(arrays.on_host, self._readable(program, results)))
+                draft.finish(map(jax_private.on_host, self._readable(program, results)))
                 file = self.link.ask("written", stem=draft.stem)
             finally:
                 draft.discard()
@@ -280,6 +283,17 @@ def _signature(program: Program) -> dict[str, Any]:
     }
 
 
+@dataclass
+class _Held:
+    """A call whose arrays are copies."""
+
+    call: Call
+    known: dict[int, tuple[weakref.ref[Any], Any]] = field(default_factory=dict)
+    """The copies of arrays that cannot change, by the original's id."""
+    volatile: list[Any] = field(default_factory=list)
+    """The copies of the other arguments, whose memory the next call fills again."""
+
+
 class Last(Recorder):
     """Holds a copy of each module's latest call, and saves those when the process ends.
 
@@ -288,9 +302,7 @@ class Last(Recorder):
 
     def reset(self) -> None:
         super().reset()
-        self._latest: dict[str, Call] = {}
-        self._copies: dict[str, dict[int, tuple[weakref.ref[Any], Any]]] = {}
-        """For each module, the copies of arrays that cannot change, by the original's id."""
+        self._latest: dict[str, _Held] = {}
         self._process = os.urandom(8).hex()
 
     def calling(self, program: Program, flat: Sequence[Any], call: Callable[[], Any]) -> Any:
@@ -300,55 +312,59 @@ class Last(Recorder):
                 self.link.ask("holding", process=self._process, is_holding=True)
             with self.lock:
                 number = self.count(program)
-                earlier, known = self._latest.pop(name, None), self._copies.pop(name, {})
-            given = program.argument_arrays(flat)
-            same = {
-                i: found[1]
-                for i, x in enumerate(given)
-                if (found := known.get(id(x))) and found[0]() is x
-            }
-            held = {id(x): x for x in (*earlier.arguments, *earlier.results)} if earlier else {}
-            for copy in same.values():
-                held.pop(id(copy), None)
-            spare = [x for x in held.values() if isinstance(x, np.ndarray)]
-            del earlier, known, held  # frees a device's memory before more is taken
-            fresh = arrays.copies_of([x for i, x in enumerate(given) if i not in same], spare)
-            rest, taken = iter(fresh), set(map(id, fresh))
-            copies = [same[i] if i in same else next(rest) for i in range(len(given))]
-            this = Call(program, number, copies)
+                earlier = self._latest.pop(name, None) or _Held(Call(program, number, [], stack=[]))
+            given, known, spare = program.argument_arrays(flat), earlier.known, earlier.volatile
+            copies = [
+                found[1] if (found := known.get(id(x))) and found[0]() is x else None for x in given
+            ]
+            old = (*earlier.call.arguments, *earlier.call.results)
+            held = {id(x): x for x in old if type(x) is np.ndarray}
+            del earlier, known, old  # frees a device's memory before more is taken
+            new = [i for i, copy in enumerate(copies) if copy is None]
+            for i, copy in zip(new, arrays.copies_of([given[i] for i in new], spare), strict=True):
+                copies[i] = copy
+            this = _Held(Call(program, number, copies))
         if this is None:
             return call()
         try:
             returned = call()
             with self.working(name):
-                self._copy_results(this, flat, returned, [x for x in spare if id(x) not in taken])
-                self._copies[name] |= {
-                    id(x): (weakref.ref(x), copy)
-                    for i, (x, copy) in enumerate(zip(given, copies, strict=True))
-                    if not program.has_references and (i in same or not arrays.is_on_host(x))
-                }
+                volatile = {i for i in new if arrays.is_on_host(given[i])}
+                this.volatile = [copies[i] for i in volatile if type(copies[i]) is np.ndarray]
+                stable = [(x, copies[i]) for i, x in enumerate(given) if i not in volatile]
+                for copy in copies:
+                    held.pop(id(copy), None)
+                self._copy_results(
+                    this, program.result_arrays(flat, returned), stable, held.values()
+                )
         finally:
             with self.lock:
-                if name not in self._latest or self._latest[name].number < this.number:
+                if name not in self._latest or self._latest[name].call.number < number:
                     self._latest[name] = this
         return returned
 
     def _copy_results(
-        self, call: Call, flat: Sequence[Any], returned: Sequence[Any], spare: list[Any]
+        self, held: _Held, results: list[Any], stable: list[tuple[Any, Any]], spare: Iterable[Any]
     ) -> None:
-        """On a CPU this waits for the call, so its arguments cannot change while it runs."""
-        program = call.program
-        self._copies[program.name] = known = {}
-        results = program.result_arrays(flat, returned)
+        """On a CPU this waits for the call, so its arguments cannot change while it runs.
+
+        All other work comes before the wait, where it overlaps the call.
+        """
+        program = held.call.program
+        compiled = self.compiles[program]
+        compiled.result_kinds = compiled.result_kinds or arrays.kinds_of(results)
         with suppress(jax.errors.JaxRuntimeError):  # the script meets that error itself
-            call.results = arrays.copies_of(results, spare)
-        if not program.has_references:
-            for x, copy in zip(results, call.results, strict=False):
-                known[id(x)] = weakref.ref(x), copy
+            copies = arrays.room_for(results, compiled.result_kinds, spare)
+            pairs = (
+                () if program.has_references else chain(stable, zip(results, copies, strict=True))
+            )
+            known = {id(x): (weakref.ref(x), copy) for x, copy in pairs}
+            arrays.fill(copies, results)
+            held.call.results, held.known = copies, known
 
     def finish(self) -> None:
         while self._latest:
-            call = self._latest.pop(next(iter(self._latest)))
+            call = self._latest.pop(next(iter(self._latest))).call
             with self.working(call.program.name):
                 call.results = jax_private.finished(call.results) or []
             self.save(call)
