@@ -77,6 +77,8 @@ class Diagnostic:
     severity: Literal["error", "warning"] = "error"
     file: str | None = None
     """The file at fault, for a diagnostic that has no span."""
+    source: str | None = None
+    """The `file:line` of the user's program that it is about."""
 
     @property
     def is_error(self) -> bool:
@@ -86,7 +88,7 @@ class Diagnostic:
     def place(self) -> str | None:
         """`file:line:column`, or as much of it as is known."""
         if self.span is None or self.span.source.name is None:
-            return self.file
+            return self.source or self.file
         line, column, _ = self.span.position
         return f"{self.span.source.name}:{line}:{column}"
 
@@ -99,6 +101,7 @@ class Diagnostic:
             "line": line,
             "column": column,
             "hint": self.hint,
+            **({"source": self.source} if self.source else {}),
         }
 
     def __str__(self) -> str:

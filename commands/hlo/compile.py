@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
-from xlatools.diagnostics import InputError, Note
+from xlatools.diagnostics import InputError, Note, require_at_least
 from xlatools.text import bytes_text, counted, listed, shortened
 
 from .._cli.output import Report, printable, table
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from xlatools.jobs.compile.job import Compilation
+    from xlatools.jobs.compile.profile import Profile
+
+_ROWS = 6
 
 
 @option_group
@@ -48,6 +52,12 @@ def command(
     passes_dir: Annotated[
         str | None, option("--passes-dir", "FOLDER", "Where --passes saves the steps.")
     ] = None,
+    profile: Annotated[
+        bool, flag("--profile", "Time each pass and code generation, and name what took long.")
+    ] = False,
+    top: Annotated[
+        int | None, option("--top", "N", "Rows of collectives and of the profile. Default: 6.")
+    ] = None,
     gates: Gates,
     arguments: Arguments,
     adapting: Adapting,
@@ -69,6 +79,7 @@ def command(
     if not compiling.against and any(value is not None for value in for_comparing):
         message = "arguments and tolerances are for a comparison, and nothing is compared"
         raise InputError("usage", message, "add --against reference")
+    require_at_least(top, "--top", 1)
     budget = gates.budget()
     from xlatools.runtime.devices import split_python
     from xlatools.runtime.protocol.targets import Absent
@@ -80,14 +91,25 @@ def command(
     from xlatools.formats.load import read_file
     from xlatools.jobs.compile.job import CompileJob
 
-    job = CompileJob(options, passes=passes, passes_folder=passes_dir, budget=budget)
+    job = CompileJob(
+        options,
+        passes=passes,
+        passes_folder=passes_dir,
+        budget=budget,
+        profile=profile,
+        explains=not profile,
+    )
     given = arguments.given()
     done = job.run(read_file(file, pick.selection(given)), given)
     if output == "-" and done.text is not None:
         notes = [*done.notes, *_verdicts(done)]
         return Report(done.to_json, done.text, done.status, notes, done.errors)
     return Report(
-        done.to_json, lambda console: _show(console, done), done.status, done.notes, done.errors
+        done.to_json,
+        lambda console: _show(console, done, top or _ROWS),
+        done.status,
+        done.notes,
+        done.errors,
     )
 
 
@@ -103,7 +125,7 @@ def _verdicts(done: Compilation) -> list[Note]:
     return said
 
 
-def _show(console: Console, done: Compilation) -> None:
+def _show(console: Console, done: Compilation, most: int) -> None:
     memory, (before, after) = done.memory, done.instructions
     devices = done.kind if done.devices == 1 else f"{done.devices:,} x {done.kind}"
     verb = "gave up on" if done.text is None else "compiled for"
@@ -126,6 +148,12 @@ def _show(console: Console, done: Compilation) -> None:
     if done.is_over_budget or not done.fits:
         show_buffers(console, "The largest buffers at the peak", done.largest_buffers, 0)
         show_advice(console, done.advice)
+    if done.profile:
+        _show_profile(console, done.profile, most)
+    if done.collectives:
+        from .._views.collectives import show_collectives
+
+        show_collectives(console, done.collectives, most)
     if done.steps is not None:
         _show_steps(console, done)
     if done.saved:
@@ -143,6 +171,15 @@ def _show(console: Console, done: Compilation) -> None:
             console.print(f"its result is {printable(step.file)}")
         elif not done.check.ok and done.steps is None:
             console.print("--passes looks for the pass at fault")
+
+
+def _show_profile(console: Console, profile: Profile, most: int) -> None:
+    total = sum(seconds for _, seconds in profile.seconds)
+    rows = ([f"{t:.3f}", f"{t / total:.0%}", name] for name, t in profile.seconds[:most])
+    more = len(profile.seconds) - most
+    show_section(console, "Where the time went", [">seconds", ">", "pass"], rows, more)
+    if causes := profile.causes[:most]:
+        console.print(table(["", ""], ([os.path.basename(x.source or ""), x.text] for x in causes)))
 
 
 def _show_steps(console: Console, done: Compilation) -> None:

@@ -8,14 +8,15 @@ from xlatools.analysis.cost.stats import GROUPINGS, MEASURES, Stats
 from xlatools.diagnostics import Note, require_at_least
 from xlatools.ir.places import parameter_path, result_paths
 from xlatools.jobs.gates import judged
-from xlatools.jobs.inspect import caveats, read_graph, stats_of
-from xlatools.text import bytes_text, count_text, counted, shortened
+from xlatools.jobs.inspect import caveats, read_graph, stats_of, with_dumped_input
+from xlatools.text import bytes_text, count_text, shortened
 
 from .._cli.output import Report, printable, table
 from .._options import option, output_option
 from .._options.engine import Timeout
 from .._options.gates import Gates, Target
 from .._options.inputs import ModuleFile, Pick
+from .._views.collectives import show_collectives
 from .._views.tables import (
     distinct,
     grouping_of,
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 _ROWS = 10
 _LAYERS = 40
+_BESIDE_COLLECTIVES = 2
+"""The parameters and results to list, so that the collectives start on the first screen."""
 
 
 def command(
@@ -74,7 +77,7 @@ def command(
     require_choice(sort, "--sort", MEASURES)
     require_at_least(top, "--top", 1)
     budget = gates.budget()
-    stats = stats_of(read_graph(file, pick.selection()))
+    stats = with_dumped_input(stats_of(read_graph(file, pick.selection())), file)
     judgement = judged(stats, budget, target, timeout)
     compiled = judgement.compilation
     by_layer = bool(depth or (plot and grouping != "source"))
@@ -86,8 +89,12 @@ def command(
         notes.append(Note("saved", f"drew the memory in {plot}"))
 
     def show(console: Console) -> None:
-        _show_totals(console, stats, top or _ROWS)
-        _show_ranking(console, stats, grouping, sort, depth, top)
+        _show_totals(console, stats, top or (_BESIDE_COLLECTIVES if stats.collectives else _ROWS))
+        if by or depth:
+            _show_ranking(console, stats, grouping, sort, depth, top)
+        show_collectives(console, stats.collectives, top or _ROWS)
+        if not (by or depth):
+            _show_ranking(console, stats, grouping, sort, depth, top)
         _show_lists(console, stats, top or _ROWS)
         if compiled:
             needs = f"{bytes_text(compiled.memory.total_bytes)} on each device"
@@ -174,16 +181,6 @@ def _show_lists(console: Console, stats: Stats, most: int) -> None:
         )
         headers = [">wasted", ">", ">buffers", "shape"]
         show_section(console, "Padding", headers, wasted, len(padding) - most)
-    if collectives := stats.collectives:
-        total = bytes_text(sum(collective.bytes for collective in collectives))
-        rows = (
-            [bytes_text(c.bytes), f"{c.runs:,}", c.opcode]
-            + [shortened(text or "", 20) for text in (c.name, c.groups)]
-            for c in collectives[:most]
-        )
-        title = f"{counted(len(collectives), 'collective')}, on {total} from each device"
-        headers = [">bytes", ">runs", "opcode", "name", "groups"]
-        show_section(console, title, headers, rows, len(collectives) - most)
     if calls := list(stats.custom_calls.items()):
         counts = ([f"{count:,}", target] for target, count in calls[:most])
         show_section(console, "Custom calls", [">count", "target"], counts, len(calls) - most)

@@ -69,12 +69,13 @@ class Compiler:
         target: str | None,
         options: Mapping[str, object] | None = None,
         placement: Placement | None = None,
+        profile: bool = False,
     ) -> None:
         if target is None and chosen_device(None) not in INTERPRETED:
             target = chosen_device(None)
         device, python = split_python(target)
         self.absent = None if device is None else Absent.parse(device)
-        self.options = dict(options or {})
+        self.options, self.profile = dict(options or {}), profile
         if self.absent is None:
             self._engine = open_xla(target, self.options, placement=placement)
         else:
@@ -117,11 +118,12 @@ class Compiler:
         handover: Handover,
         options: Mapping[str, object] | None = None,
         timeout: float | None = None,
-        profile: bool = False,
     ) -> Built | TooLarge:
         """`options` are added to the compiler's own."""
         program = replace(handover.program, options={**handover.program.options, **(options or {})})
-        return self._engine.call(Build(program, self.absent, profile), timeout, handover.module)
+        return self._engine.call(
+            Build(program, self.absent, self.profile), timeout, handover.module
+        )
 
     def laid_out(self, arrays: Sequence[Shape]) -> list[Shape]:
         """Bounded arrays, each with the layout that the compiler gives such an argument."""

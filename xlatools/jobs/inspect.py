@@ -5,9 +5,14 @@ A module need not be able to run, or even keep every shape rule. Only its names 
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from glob import escape, glob
 
 from xlatools import limits
+from xlatools.analysis.cost.collectives import is_collective
 from xlatools.analysis.cost.layers import INFERRED
+from xlatools.analysis.cost.resharding import Partitioning
 from xlatools.analysis.cost.stats import Stats
 from xlatools.analysis.diff.changes import Diff, diff_modules
 from xlatools.diagnostics import (
@@ -17,6 +22,7 @@ from xlatools.diagnostics import (
     read_each,
 )
 from xlatools.files import require_writable, write_file
+from xlatools.formats.folders import folder_of
 from xlatools.formats.load import Loaded, Selection, read_file
 from xlatools.ir import Module
 from xlatools.ops.custom import is_bookkeeping
@@ -92,6 +98,19 @@ def stats_of(module: Module) -> Stats:
         return Stats(module, expand_library_calls(module, strict=False))
     except XlatoolsError:
         return Stats(module)  # it breaks a shape rule; its calls are then reported as not counted
+
+
+def with_dumped_input(stats: Stats, path: str) -> Stats:
+    """A compiler drops the names of mesh axes. Its dump of the input, beside `path`, has them."""
+    if not any(map(is_collective, stats.module.opcodes)):
+        return stats
+    inputs = glob(os.path.join(escape(os.path.dirname(path)), "*.before_optimizations.*"))
+    for dumped in folder_of([path, *inputs]).compiles:
+        if dumped.stages.get("after_optimizations") == path and len(dumped.stages) > 1:
+            with suppress(XlatoolsError):
+                given = read_graph(dumped.stages["before_optimizations"])
+                return replace(stats, partitioning=Partitioning(given))
+    return stats
 
 
 def caveats(stats: Stats, by_layer: bool = False) -> Iterator[str]:

@@ -7,16 +7,23 @@ from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from xlatools.analysis.cost.advice import Advice, advice
+from xlatools.analysis.cost.collectives import (
+    Collective,
+    Collectives,
+    collectives_json,
+    is_collective,
+)
 from xlatools.analysis.cost.layers import Layers, scope_label
 from xlatools.analysis.cost.liveness import Buffer, Liveness, Peak
-from xlatools.analysis.cost.traffic import size, sizes
+from xlatools.analysis.cost.resharding import Partitioning
+from xlatools.analysis.cost.traffic import sizes
 from xlatools.analysis.cost.work import Cost, Item, module_cost
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ir.origins import Context, Origin
 from xlatools.ir.places import parameter_path, result_paths
 from xlatools.ir.scopes import Scope, scope_of, written_scope
-from xlatools.ops import Role, facts
-from xlatools.ops.traits import continues_async, plain_opcode, started_result
+from xlatools.ops import facts
+from xlatools.ops.traits import plain_opcode
 
 GROUPINGS = ("opcode", "instruction", "source", "scope")
 MEASURES = ("flops", "bytes", "count", "peak")
@@ -45,17 +52,6 @@ class Row(NamedTuple):
         return data if scope is None else data | scope.to_json()
 
 
-class Collective(NamedTuple):
-    name: str
-    opcode: str
-    shape: str
-    groups: str | None
-    runs: int
-    bytes: int
-    """Of its operands on one device, over all its runs."""
-    result_bytes: int
-
-
 class Padding(NamedTuple):
     """The buffers of one shape."""
 
@@ -72,6 +68,8 @@ class Stats:
     module: Module
     expanded: Module | None = None
     """The module with its library calls expanded, which tells their FLOPs."""
+    partitioning: Partitioning | None = None
+    """What other stages of its compile tell of its collectives."""
 
     @cached_property
     def reached(self) -> list[Instruction]:
@@ -120,18 +118,10 @@ class Stats:
 
     @cached_property
     def collectives(self) -> list[Collective]:
-        found = []
-        for computation, instruction, runs, *_ in self.items:
-            opcode = plain_opcode(instruction.opcode)
-            if facts(opcode).role is Role.COLLECTIVE and not continues_async(opcode):
-                result, attributes = started_result(instruction), instruction.attributes
-                groups = attributes.get("replica_groups") or attributes.get("source_target_pairs")
-                given = sum(map(size, computation.operand_shapes(instruction)))
-                moved = runs * given, runs * size(result)
-                found.append(
-                    Collective(instruction.name, opcode, str(result), groups, runs, *moved)
-                )
-        return sorted(found, key=lambda collective: -collective.bytes)
+        if not any(map(is_collective, self.opcodes)):
+            return []
+        partitioning = self.partitioning or Partitioning(self.module)
+        return Collectives(self.module, partitioning).among(self.items)
 
     @cached_property
     def custom_calls(self) -> dict[str, int]:
@@ -277,8 +267,7 @@ class Stats:
             "advice": _records(self.advice),
             "padding_bytes": sum(row.padding_bytes for row in self.padding),
             "padding": _records(self.padding[:top]),
-            "collective_bytes": sum(collective.bytes for collective in self.collectives),
-            "collectives": _records(self.collectives),
+            **collectives_json(self.collectives),
             "custom_calls": self.custom_calls,
             "by": by,
             "ranking": [row.to_json() for row in self.ranking(by, measure, depth)[:top]],
@@ -295,5 +284,5 @@ def _group(origin: Origin, by: str, depth: int | None) -> _Group:
     return written or _UNKNOWN, scope_of(origin.op_name or "") if written else Scope()
 
 
-def _records(rows: Iterable[Advice | Collective | Padding]) -> list[dict[str, Any]]:
+def _records(rows: Iterable[Advice | Padding]) -> list[dict[str, Any]]:
     return [row._asdict() for row in rows]

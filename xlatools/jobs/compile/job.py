@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from xlatools import limits
 from xlatools.analysis.cost.advice import Advice
+from xlatools.analysis.cost.collectives import Collective, collectives_json
 from xlatools.analysis.cost.liveness import Liveness, donated_bytes
+from xlatools.analysis.cost.resharding import Partitioning
 from xlatools.analysis.cost.stats import Stats
 from xlatools.diagnostics import Diagnostic, InputError, Note, XlatoolsError
 from xlatools.engines.choose import jax_notes
@@ -19,11 +22,21 @@ from xlatools.engines.handover import Handover
 from xlatools.engines.xla import parse_options
 from xlatools.files import require_writable, write_file
 from xlatools.formats.load import Loaded, for_device, read_text
-from xlatools.formats.pass_dumps import Step, dump_options, dumped, save_steps, steps_folder
+from xlatools.formats.partitioner_dumps import PARTITIONER
+from xlatools.formats.pass_dumps import (
+    Step,
+    around_pass,
+    dump_options,
+    dumped,
+    save_steps,
+    steps_folder,
+)
 from xlatools.harness.options import RunOptions
 from xlatools.harness.prepare import prepare
 from xlatools.ir import Module
 from xlatools.jobs.budget import Budget
+from xlatools.jobs.compile.profile import Profile, profile_of
+from xlatools.jobs.compile.xla_warnings import xla_warnings
 from xlatools.jobs.inspect import stats_of
 from xlatools.passes.library.callbacks import callback_target, callbacks_of
 from xlatools.runtime.devices import INTERPRETED
@@ -57,6 +70,8 @@ class Compilation:
     """Before and after."""
     largest_buffers: Sequence[dict[str, Any]] = ()
     advice: Sequence[Advice] = ()
+    collectives: Sequence[Collective] = ()
+    profile: Profile | None = None
     lost: Sequence[str] = ()
     """What the compiler did not get of the user's module. With any, the figures are another's."""
     findings: Sequence[Diagnostic] = ()
@@ -92,6 +107,8 @@ class Compilation:
             "fits": self.fits,
             "largest_buffers": list(self.largest_buffers),
             "advice": [each._asdict() for each in self.advice],
+            **collectives_json(self.collectives),
+            **(self.profile.to_json() if self.profile else {}),
             "output": self.saved,
             **({} if self.saved else {"text": self.text}),
         }
@@ -109,7 +126,8 @@ class Compilation:
 class CompileJob:
     """Making one starts the worker, so make it before reading the file.
 
-    Of `options`, `device` is the target, and `output` the file for the optimised module.
+    Of `options`, `device` is the target, and `output` the file for the optimised module. One that
+    `explains` has the partitioner dumped, which tells what each collective reshards.
     """
 
     def __init__(
@@ -119,6 +137,8 @@ class CompileJob:
         passes: bool = False,
         passes_folder: str | None = None,
         budget: Budget | None = None,
+        profile: bool = False,
+        explains: bool = False,
     ) -> None:
         options.validate()
         if options.against not in (None, *INTERPRETED):
@@ -132,7 +152,10 @@ class CompileJob:
         self.may_dump = xla.keys().isdisjoint(dump_options("", ""))
         if self.passes and not self.may_dump:
             raise InputError("usage", "--passes sets XLA's dump options itself", "drop those --xla")
-        self.compiler = Compiler(options.device, xla, options.placement)
+        if self.passes and profile:
+            raise InputError("usage", "--passes slows the passes that --profile times", "drop one")
+        self.explains = explains and "xla_dump_to" not in os.environ.get("XLA_FLAGS", "")
+        self.compiler = Compiler(options.device, xla, options.placement, profile)
 
     def run(self, loaded: Loaded | Module, given: Sequence[Given] = ()) -> Compilation:
         """Compile a file's module, or a valid one. `given` are its arguments, for `against`."""
@@ -147,14 +170,16 @@ class CompileJob:
         handover = self.compiler.hand_over(module)
         folder = steps_folder(self.passes_folder) if self.passes else None
         device = self.compiler.device
-        dumps = self.passes or (device.platform == "tpu" and self.may_dump)
+        watched = [".*"] if folder else [_LATE_TPU_PASSES] if device.platform == "tpu" else []
+        if explains := self.explains and bool(handover.program.partitioner):
+            watched.append(PARTITIONER)
+        dumps = watched and self.may_dump
         with tempfile.TemporaryDirectory(prefix="xlatools-") if dumps else nullcontext() as scratch:
-            settings = (
-                dump_options(scratch, ".*" if folder else _LATE_TPU_PASSES) if scratch else {}
-            )
+            settings = dump_options(scratch, "|".join(watched)) if scratch else {}
             if folder:
                 settings["xla_dump_large_constants"] = True
             result = self.compiler.compile(handover, settings, options.timeout)
+            around = around_pass(scratch, PARTITIONER) if scratch and explains else []
             text = result.text if isinstance(result, Built) else None
             steps = save_steps(scratch, folder, text) if scratch and folder else None
             states = dumped(scratch) if scratch and text is None else []
@@ -165,7 +190,9 @@ class CompileJob:
             else None
         )
         memory = result.memory if isinstance(result, Built) else _estimate(final or module, result)
-        stats = Stats(final or module)
+        partitioning = Partitioning(declared, *_partitioner_states(around))
+        stats = Stats(final or module, partitioning=partitioning)
+        warnings = xla_warnings(result.log, stats.module, partitioning)
         capacity = device.memory or limits.memory_bytes()
         compilation = Compilation(
             self.compiler.name,
@@ -179,6 +206,8 @@ class CompileJob:
             (_count(module), _count(final) if final and text else None),
             stats.largest_buffers(_BUFFERS),
             stats.advice,
+            stats.collectives,
+            profile_of(result.profile, module, warnings) if result.profile else None,
             handover.lost(declared) + _lowering_lost(declared, device),
             steps=steps,
             steps_folder=folder,
@@ -191,7 +220,7 @@ class CompileJob:
             compilation = _overflowing(compilation, result)
         findings = list(_findings(self.budget, compilation, declared, stats))
         status = compilation.status or int(any(finding.is_error for finding in findings))
-        errors = [*compilation.errors, *findings]
+        errors = [*warnings, *compilation.errors, *findings]
         compilation = replace(compilation, findings=findings, errors=errors, status=status)
         if options.against and isinstance(result, Built):
             compilation = self._checked(compilation, declared, handover, result, given)
@@ -231,6 +260,14 @@ class CompileJob:
             notes=list(dict.fromkeys([*compilation.notes, *run.notes])),
             status=compilation.status or int(not run.ok),
         )
+
+
+def _partitioner_states(texts: Sequence[str]) -> list[Module]:
+    """Both or neither. A newer XLA may write what cannot be read, which costs only their details."""
+    with suppress(InputError):
+        if len(texts) == 2:
+            return [read_text(text, "<sharded>", check=False).valid_module() for text in texts]
+    return []
 
 
 def _remarks(module: Module) -> Iterator[Note]:

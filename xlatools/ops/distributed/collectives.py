@@ -8,14 +8,14 @@ from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from xlatools.ir import Computation
 from xlatools.ops.attributes import boolean, integer, integers
-from xlatools.ops.base import Op, attribute, callee, one_or_many, one_or_tuple, opcode
+from xlatools.ops.base import REGISTERED, Op, attribute, callee, one_or_many, one_or_tuple, opcode
 from xlatools.ops.combiners import accumulator, as_ufunc, check_combiner, simple_opcode
 from xlatools.ops.distributed.meshes import Groups, listed_groups, replica_groups
 from xlatools.ops.elementwise import BINARY
 from xlatools.ops.errors import ROUNDING, Error, is_whole
 from xlatools.ops.leaves import PassThrough
 from xlatools.ops.platforms import Platform
-from xlatools.ops.traits import Needs, Role, Rounding
+from xlatools.ops.traits import Needs, Role, Rounding, plain_opcode
 from xlatools.shapes import DType, Shape
 from xlatools.text import counted, listed
 from xlatools.values.deferred import Array, Value, np
@@ -558,6 +558,12 @@ class Permute(Collective):
         for source, target in self.groups:
             dealt[target] = each[source]
         return dealt
+
+
+def reduces(opcode: str) -> bool:
+    """True for a collective that combines the values of its group, or for the start of one."""
+    kind = REGISTERED.get(plain_opcode(opcode))
+    return kind is not None and issubclass(kind, _Reducing)
 
 
 def _are_offsets(offsets: Shape, x: Shape) -> bool:

@@ -1,6 +1,7 @@
 """The devices that a module runs on: its replicas and partitions, and the groups among them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from xlatools.diagnostics import Diagnostic, InputError
@@ -8,8 +9,10 @@ from xlatools.ir import Instruction, Module
 from xlatools.ops.asynchronous import Start
 from xlatools.ops.base import Context
 from xlatools.ops.distributed.collectives import COLLECTIVES, Collective, Grid, Ids
+from xlatools.ops.distributed.meshes import Groups
 from xlatools.ops.distributed.sharding import ENTERING, LEAVING, sharded_over
 from xlatools.ops.registry import make_op
+from xlatools.ops.traits import plain_opcode
 from xlatools.text import counted
 
 HEADER_KEYS = ("replica_count", "num_partitions")
@@ -42,6 +45,15 @@ def collectives(module: Module) -> Iterator[Collective]:
                     instruction.shape, ignore_precision=True
                 ):
                     yield op
+
+
+def device_groups(module: Module, x: Instruction, grid: Grid) -> Groups:
+    """The devices in each group or pair of a collective, as device 0 sees them. Raises InputError."""
+    op = make_op(replace(x, opcode=plain_opcode(x.opcode)), Context.of(module))
+    if not isinstance(op, Collective):
+        return ()
+    groups = op.groups or [range(op.ids.count(grid))]
+    return tuple(op.ids.devices(group, grid, 0) for group in groups)
 
 
 def has_manual_regions(module: Module) -> bool:

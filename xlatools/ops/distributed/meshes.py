@@ -113,6 +113,23 @@ class Mesh:
         raise ValueError("axes that do not overlap")
 
 
+@lru_cache(maxsize=256)
+def spanned_axes(meshes: tuple[Mesh, ...], groups: Groups) -> tuple[str, ...]:
+    """The axes along which the devices of some group differ, on the mesh that fits them best."""
+    found = []
+    for mesh in meshes:
+        places = dict(zip(mesh.devices, product(*(range(n) for _, n in mesh.sizes)), strict=True))
+        if all(device in places for group in groups for device in group):
+            axes = [
+                axis
+                for k, axis in enumerate(mesh.sizes)
+                if any(len({places[device][k] for device in group}) > 1 for group in groups)
+            ]
+            found.append(axes)
+    best = min(found, key=lambda axes: (prod(size for _, size in axes), len(axes)), default=[])
+    return tuple(name for name, _ in best)
+
+
 def listed_groups(text: str) -> Groups:
     """The lists in `{{0,1},{2,3}}`."""
     text, one = bare(text), rf"\{{(?:{_LIST})?\}}"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from xlatools.diagnostics import InputError, did_you_mean
 from xlatools.ops.distributed.meshes import Axis, Mesh, bare, numbers
@@ -72,6 +73,23 @@ def read_placements(text: str, arrays: Sequence[Shape], mesh: Mesh | None) -> li
     except ValueError as error:
         message = f"cannot read {shortened(text)!r} as a sharding: expected {error}"
         raise InputError("sharding.syntax", message, _FORMS) from None
+
+
+@lru_cache(maxsize=1024)
+def named_placement(sharding: str, array: Shape, meshes: tuple[Mesh, ...]) -> Placement | None:
+    """An instruction's `sharding`, on the first of these meshes that can express it."""
+    if not (sharding and array.is_array and meshes):
+        return None
+    if re.fullmatch(r"\{(?:mesh\[\], ?)?replicated\}", sharding):
+        return Placement.along(meshes[0], [()] * array.rank, {})
+    try:
+        (placement,) = read_placements(sharding, [array], None)
+    except InputError:
+        return None
+    if placement.mesh in meshes:
+        return placement
+    named = [each for mesh in meshes if (each := placement.on(mesh))]
+    return next((each for each in named if each.spec_text()), None)
 
 
 def _plain(text: str) -> str:

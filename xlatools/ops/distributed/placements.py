@@ -41,6 +41,19 @@ class Placement:
         devices = tuple(device for tile in zip(*copies, strict=True) for device in tile)
         return Placement(tuple(sizes[: len(dims)]), kinds, devices, mesh, axes)
 
+    @staticmethod
+    def of_blocks(whole: Index, block: Index, corners: Mapping[int, Index]) -> Placement | None:
+        """From where each device's block of an array starts. None unless they tile it evenly."""
+        if not all(block) or any(n % size for n, size in zip(whole, block, strict=True)):
+            return None
+        starts = [range(0, n, size) for n, size in zip(whole, block, strict=True)]
+        devices = tuple(sorted(corners, key=lambda device: (corners[device], device)))
+        copies = len(devices) // prod(map(len, starts))
+        expected = [corner for corner in product(*starts) for _ in range(copies)]
+        if [corners[device] for device in devices] != expected:
+            return None
+        return Placement(tuple(map(len, starts)), (("replicated", copies),), devices)
+
     @cached_property
     def _indices(self) -> dict[int, Index]:
         """Each device's place in the tile assignment, leaving out which copy it holds."""

@@ -1,6 +1,7 @@
 """How an array is split over devices, as GSPMD and Shardy write it."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -20,7 +21,11 @@ LEAVING = (SHARDY_EXIT, "SPMDShardToFullShape")
 
 _BRACES = re.compile(nested("{", "}", 5))
 _SHARDY_MESH = r"mesh<\[([^\]]*)\](?:,device_ids=\[([0-9,]*)\])?>"
-
+_ANY_MESH = re.compile(
+    r"mesh<?\[([^\]]*)\](?:,device_ids=(?:\[([0-9,]*)\]>|\((.*?)\)(?=,[\[a-z]|\})))?"
+)
+_MESH_KEYS = ("frontend_attributes", "sharding", "replica_groups")
+_MADE_UP_AXIS = re.compile(r"_?axis_[0-9]+")
 
 TILES = re.compile(
     r"devices=\[([0-9,]{1,999})\](?:<=)?(\[[0-9,]+\](?:T\([0-9,]+\))?|[0-9,]*[0-9])"
@@ -63,6 +68,23 @@ def sharded_over(text: str) -> int:
     meshes = re.findall(r"mesh<?\[([^\]]{0,9999})\]", text)
     sizes = (prod(map(int, re.findall(r"=([0-9]{1,9})", axes))) for axes in meshes)
     return max([1, *tiled, *sizes])
+
+
+def named_meshes(module: Module) -> tuple[Mesh, ...]:
+    """The meshes whose axes the user named, the most often mentioned first."""
+    holders = [module.attributes, *(x.attributes for x in module.instructions())]
+    plain = (each for each in holders if "device_ids" not in each)  # it belongs to the groups
+    texts = Counter(each[key] for each in plain for key in _MESH_KEYS if key in each)
+    meshes: Counter[Mesh] = Counter()
+    for text, count in texts.items():
+        for axes, listed, iota in _ANY_MESH.findall(_unescaped(text)) if "mesh" in text else ():
+            with suppress(ValueError):  # `hlo check` reports it
+                meshes[Mesh.parse(axes, listed or iota)] += count
+    return tuple(
+        mesh
+        for mesh, _ in meshes.most_common()
+        if not all(_MADE_UP_AXIS.fullmatch(name) for name, _ in mesh.sizes)
+    )
 
 
 def leaf_shardings(x: Instruction) -> list[str | None]:

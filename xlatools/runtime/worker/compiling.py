@@ -22,6 +22,7 @@ from xlatools.values.arrays import numpy_type
 _LOG = 2
 _PIPELINE = re.compile(r"(.+?) \(\S+\)")
 """The profiler's name for a pipeline has the module's after it. The events just inside are passes."""
+_BACK_ENDS = ("RunBackend", "CompileToBackendResult")
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED.*(?:hbm|would exceed memory)", re.I)
 _NEEDED = re.compile(r"(?:required[^(]*\(|Used |Allocation \(size=)([\d.]+)([KMGTP]?)")
 
@@ -79,7 +80,9 @@ def _pass_seconds(trace: bytes, total: float) -> dict[str, float]:
 
     planes = jax.profiler.ProfileData.from_serialized_xspace(trace).planes
     threads = [list(line.events) for plane in planes for line in plane.lines]
-    events = max(threads, key=lambda each: sum(bool(_PIPELINE.fullmatch(x.name)) for x in each))
+    events = max(
+        threads, key=lambda each: sum(bool(_PIPELINE.fullmatch(x.name)) for x in each), default=[]
+    )
     seconds: dict[str, float] = defaultdict(float, {OTHER: total})
     enclosing = [(inf, OTHER, False)]
     for event in sorted(events, key=lambda x: (x.start_ns, -x.duration_ns)):
@@ -87,7 +90,7 @@ def _pass_seconds(trace: bytes, total: float) -> dict[str, float]:
             enclosing.pop()
         _, outer, is_pass = enclosing[-1]
         pipeline = _PIPELINE.fullmatch(event.name)
-        name = CODE_GENERATION if "RunBackend" in event.name else outer
+        name = CODE_GENERATION if event.name.endswith(_BACK_ENDS) else outer
         name = pipeline[1] if pipeline else event.name if is_pass else name
         seconds[name] += event.duration_ns / 1e9
         seconds[outer] -= event.duration_ns / 1e9
