@@ -7,7 +7,7 @@ import pytest
 from support import spawn
 
 SCRIPT = """
-import dataclasses, functools
+import collections, dataclasses, functools
 import jax, numpy as np
 jax.config.update("jax_num_cpu_devices", 2)
 seconds = []
@@ -61,6 +61,11 @@ tree(State(w, "eval"), 0.5, x)  # static state.mode: 'train' -> 'eval'
 tree(State(w | {"c": None}), 0.5, x)  # the pytree gained state.w['c']
 tree(State(dict.fromkeys(w, on_one)), 0.5, x)  # state.w['a'] and state.w['b'] are now committed to cpu:0
 
+Pair = collections.namedtuple("Pair", "left right")
+total = jax.jit(sum)
+total(Pair(x, x))
+total(Pair(x, x[:1]))  # iterable.right: f32[4] -> f32[1]
+
 @jax.jit
 def placed(x):
     return -x
@@ -85,7 +90,7 @@ def make():
     return jax.jit(made)
 
 make()(x)
-make()(x)  # a new function object: define and jit it once, and call that one
+make()(x)  # a new function object, and jax keeps compiles for each object
 
 def made(x, n):
     return x * n

@@ -127,6 +127,8 @@ class Arguments:
             self.facts["structure", name] = Fact((what, ()), what)
         else:
             children = {str(key): child for key, child in split[0]}
+            if type(value) is split[1]:  # a named tuple, whose keys jax 0.10 gets wrong
+                children = _parts(value) or children
             what = type(value).__name__
             self.facts["structure", name] = Fact((what, tuple(children)), what)
             if not isinstance(value, dict | list | tuple):
@@ -213,7 +215,11 @@ def name_of(origin: Origin) -> dict[str, Any]:
 def _distance(reasons: Sequence[Reason]) -> tuple[bool, int, int]:
     """A compile of the same function object comes first: jax looks among those alone."""
     kinds = {x.kind for x in reasons}
-    return not kinds.isdisjoint(("function", "caches")), len(kinds.difference(_VAGUE)), len(reasons)
+    return (
+        not kinds.isdisjoint(("function", "remade", "caches")),
+        len(kinds.difference(_VAGUE)),
+        len(reasons),
+    )
 
 
 def _reasons(old: Facts, new: Facts) -> list[Reason]:
@@ -232,8 +238,10 @@ def _reasons(old: Facts, new: Facts) -> list[Reason]:
             found += _children(name, a.key, b.key)
         elif kind != "static" or old.get(("structure", name)) == new.get(("structure", name)):
             found.append(Reason(kind, name, a.text, b.text))
-    is_cleared = any(x.kind == "caches" for x in found)  # which hides whether it is a new object
-    return [x for x in found if not (is_cleared and x.kind == "function")]
+    kinds = {x.kind for x in found}
+    if "caches" in kinds:  # which hides whether the function is a new object
+        return [x for x in found if x.kind not in ("function", "remade")]
+    return [x for x in found if "remade" not in kinds or x.kind in ("remade", "type")]
 
 
 def _children(name: str, old: Any, new: Any) -> Iterator[Reason]:

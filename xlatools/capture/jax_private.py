@@ -415,14 +415,16 @@ class _Compiles:
 
     def _traced(self, function: Any, info: Any, args: Any, kwargs: Any) -> Origin:
         static = {*info.static_argnums, *info.static_argnames}
-        given = list(wrappers.passed(function, args, kwargs, static))
+        given = list(wrappers.passed(info.fun_signature, args, kwargs, static))
         arrays = jax.tree.leaves([x.value for x in given if not x.is_static])
         if getattr(function, "_apply_primitive", False):
             return self._primitive(function, causes.Arguments(given, arrays))
         own, given = wrappers.unwrapped(function, given)
         arguments = causes.Arguments(given, arrays)
-        facts = {("function", ""): Fact(self._identity(function), ""), **arguments.facts}
-        return Origin(*wrappers.definition(own), facts, arguments.names)
+        source, line = wrappers.definition(own)
+        kind = "remade" if line.startswith(_JAX) else "function"
+        facts = {(kind, ""): Fact(self._identity(function), ""), **arguments.facts}
+        return Origin(source, line, facts, arguments.names)
 
     def _primitive(self, function: Any, arguments: causes.Arguments) -> Origin:
         """An operation outside jit. jax makes a function for each value of its parameters."""

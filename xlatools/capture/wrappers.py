@@ -22,14 +22,16 @@ class Passed(NamedTuple):
 
 
 def passed(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], static: Collection[int | str] = ()
+    signature: inspect.Signature | None,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static: Collection[int | str] = (),
 ) -> Iterator[Passed]:
     """The arguments under their parameters' names, in the order in which jax flattens them."""
     names, rest = [], "args"
-    with suppress(TypeError, ValueError):  # a builtin may have no signature
-        for x in inspect.signature(function).parameters.values():
-            names += [x.name] if x.kind <= x.POSITIONAL_OR_KEYWORD else []
-            rest = x.name if x.kind == x.VAR_POSITIONAL else rest
+    for x in signature.parameters.values() if signature else ():
+        names += [x.name] if x.kind <= x.POSITIONAL_OR_KEYWORD else []
+        rest = x.name if x.kind == x.VAR_POSITIONAL else rest
     for i, value in enumerate(args):
         name = names[i] if i < len(names) else f"{rest}[{i - len(names)}]"
         yield Passed(name, value, "by position", i in static or i - len(args) in static)
@@ -55,7 +57,7 @@ def _of_equinox(donated: Any, kept: Any, static: Any) -> tuple[Any, list[Passed]
         for part, (others, tree) in zip(("fun", "first", "rest"), static, strict=True)
     )
     own = Passed("self", getattr(function, "__self__", function), "by position")
-    arguments = list(passed(function, (first, *rest)[:-1], kwargs))
+    arguments = list(passed(inspect.signature(function), (first, *rest)[:-1], kwargs))
     return function, arguments if inspect.isfunction(function) else [own, *arguments]
 
 

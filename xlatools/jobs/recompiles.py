@@ -28,7 +28,9 @@ def _sentences(change: Reason, names: Sequence[str]) -> Iterator[str]:
     arrow = _arrow(old, new)
     match kind:
         case "function":
-            yield "a new function object: define and jit it once, and call that one"
+            yield "a new function object, and jax keeps compiles for each object"
+        case "remade":
+            yield "jax made a new function for it, as for pmap or shard_map outside jit"
         case "caches":
             yield "jax.clear_caches() dropped the earlier compile"
         case "traced":
