@@ -187,3 +187,20 @@ def test_the_profile_adds_up_and_names_an_unrolled_loop(cli):
     [loop] = [cause for cause in data["profile_causes"] if cause["kind"] == "loop"]
     assert loop["source"] == line_of(folded, "sin")
     assert "9 times" in loop["text"]
+
+
+def test_a_loop_over_layers_is_named_with_its_gradient():
+    def block(w, x):
+        y = jnp.tanh(x @ w)
+        return x + y @ w
+
+    def model(weights, x):
+        for w in weights:
+            x = block(w, x)
+        return x.sum()
+
+    module = loads(text_of(jax.grad(model), [jnp.ones((4, 4))] * 6, jnp.ones((4, 4))))
+    [loop] = profile_of({"other": 1}, module, []).causes
+    assert loop.source == line_of(block, "tanh")
+    assert line_of(model, "block(").rpartition("/")[2] in loop.text
+    assert "6 times" in loop.text
