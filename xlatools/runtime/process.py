@@ -66,6 +66,9 @@ class Process:
     def end(self) -> None:
         """End it, and all that it started."""
         with suppress(OSError):
+            if self.child.returncode is None:  # a new fork may not have its group yet
+                os.kill(self.child.pid, signal.SIGKILL)
+        with suppress(OSError):
             os.killpg(self.child.pid, signal.SIGKILL)
         self.child.wait()
         if self._echo and sys.stderr:

@@ -74,12 +74,9 @@ def _log_since(offset: int) -> str:
         return ""
 
 
-def _pass_seconds(trace: bytes, total: float) -> dict[str, float]:
+def _pass_seconds(trace: Any, total: float) -> dict[str, float]:
     """From the thread that ran the passes, which waits for any others. They add up to `total`."""
-    import jax
-
-    planes = jax.profiler.ProfileData.from_serialized_xspace(trace).planes
-    threads = [list(line.events) for plane in planes for line in plane.lines]
+    threads = [list(line.events) for plane in trace.planes for line in plane.lines]
     events = max(
         threads, key=lambda each: sum(bool(_PIPELINE.fullmatch(x.name)) for x in each), default=[]
     )

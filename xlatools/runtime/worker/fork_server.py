@@ -28,20 +28,17 @@ def main(descriptor: int) -> None:
 
 
 def fork_worker(pipes: Sequence[int], log: int, prepare: Callable[[], None] = lambda: None) -> int:
-    """The id of a new worker, which leads a process group. It first calls `prepare`."""
+    """The id of a new worker, which starts a session. It first calls `prepare`."""
     if (pid := os.fork()) == 0:
         _be_worker(pipes, log, prepare)
-    with suppress(OSError):
-        os.setpgid(pid, pid)  # on both sides, so that the group exists whichever is first
     return pid
 
 
 def _be_worker(pipes: Sequence[int], log: int, prepare: Callable[[], None]) -> NoReturn:
     try:
-        os.setpgid(0, 0)
+        os.setsid()
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
-        signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # its log may be the terminal
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
         os.dup2(log, 2)

@@ -356,9 +356,9 @@ def peak_bytes(executable: Any) -> int:
     return int(max(peak, memory_of(executable).total_bytes))
 
 
-def traced(work: Callable[[], object]) -> bytes:
-    """The profiler's XSpace for what `work` does."""
-    from jaxlib import _profiler
+def traced(work: Callable[[], object]) -> Any:
+    """The profiler's ProfileData for what `work` does."""
+    from jaxlib import _profile_data, _profiler
 
     options = _profiler.ProfileOptions()
     options.python_tracer_level = 0
@@ -368,7 +368,7 @@ def traced(work: Callable[[], object]) -> bytes:
         work()
     finally:
         trace = session.stop()
-    return bytes(trace)
+    return _profile_data.ProfileData.from_serialized_xspace(trace)
 
 
 def backend_failures() -> dict[str, str]:

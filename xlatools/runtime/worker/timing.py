@@ -137,12 +137,11 @@ def software(state: State, request: messages.DescribeSoftware) -> dict[str, Any]
 
 def profile(state: State, request: messages.Profile) -> dict[str, tuple[float, float]]:
     loaded: _Loaded = state.held[request.number]
-    jax = load_jax(state)
     trace = jaxlib_private.traced(lambda: loaded.time(request.runs))
     if loaded.executable.compiled is None:
         return {}
     state.stage("reading the profile")
-    calls, nanoseconds = _instruction_times(jax.profiler.ProfileData.from_serialized_xspace(trace))
+    calls, nanoseconds = _instruction_times(trace)
     count = request.runs * len(loaded.executable.local)
     return {name: (calls[name] / count, nanoseconds[name] / count / 1e9) for name in calls}
 
