@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from xlatools.jobs.debug.values import Sighting
 
 
-def show_place(console: Console, place: Place) -> None:
-    """The instruction as the module has it, then where it comes from."""
+def instruction_text(place: Place, most: int) -> str:
+    """The instruction as the module has it, without its layout and annotations."""
     from dataclasses import replace
 
     from xlatools.ir.printer import print_instruction
@@ -26,9 +26,13 @@ def show_place(console: Console, place: Place) -> None:
     x = place.instruction
     attributes = {key: text for key, text in x.attributes.items() if key not in ANNOTATIONS}
     text = print_instruction(replace(x, attributes=attributes), short=True)
-    text = text.replace(x.shape.text(layout=True), str(x.shape), 1)
-    console.print(f"  {printable(shortened(text, 236))}", style="bold")
-    span = x.span()
+    return shortened(text.replace(x.shape.text(layout=True), str(x.shape), 1), most)
+
+
+def show_place(console: Console, place: Place) -> None:
+    """The instruction, then where it comes from."""
+    console.print(f"  {printable(instruction_text(place, 236))}", style="bold")
+    span = place.instruction.span()
     line = f", {span.source.name}:{span.position.line}" if span else ""
     console.print(printable(f"  in {place.computation}{iteration_text(place)}{line}"))
     if origin := " ".join(filter(None, [str(place.source or ""), place.op_name])):

@@ -27,38 +27,46 @@ def largest_error(verdict: Verdict) -> float:
     return max((x.max_abs_error for x in verdict.comparison.outputs if x.conclusive), default=0)
 
 
-def show_verdict(console: Console, verdict: Verdict, where: str = "") -> None:
-    """The verdict in a line, then the first outputs that are wrong, then remarks on the others."""
+def show_verdict(console: Console, verdict: Verdict, where: str = "", brief: bool = False) -> None:
+    """The verdict in a line, then the first outputs that are wrong, then remarks on the others.
+
+    A `brief` one shows one wrong output, without its elements, and names rounding.
+    """
     comparison, against = verdict.comparison, verdict.source
     outputs, judged = comparison.outputs, f"{comparison.judged:,} of {comparison.elements:,}"
     if comparison.is_wrong:
         console.print(f"MISMATCH against {against}{where}", style="bold red")
-        _show_wrong(console, outputs)
+        _show_wrong(console, outputs, brief)
     elif comparison.status == "inconclusive":
         console.print(f"INCONCLUSIVE against {against}: judged {judged} elements", style="yellow")
     elif not outputs or any(output.conclusive for output in outputs):
         error = largest_error(verdict)
         how = f"largest error {error:.3g}" if error else "exactly"
         share = f" in {judged} elements" if comparison.judged < comparison.elements else ""
-        console.print(f"matches {against} ({how}){share}", style="green")
+        but = " apart from rounding" if brief and comparison.status == "rounding" else ""
+        console.print(f"matches {against}{but} ({how}){share}", style="green")
     for remark in _remarks(outputs):
         console.print(printable(remark), style="yellow")
 
 
-def _show_wrong(console: Console, outputs: Sequence[OutputComparison]) -> None:
+def _show_wrong(console: Console, outputs: Sequence[OutputComparison], brief: bool) -> None:
     from xlatools.harness.wording import mismatch_text
 
     wrong = [i for i, output in enumerate(outputs) if output.is_wrong]
-    for i in wrong[:_FAULTS_SHOWN]:
+    shown = 1 if brief else _FAULTS_SHOWN
+    for i in wrong[:shown]:
         output = outputs[i]
         if output.status == "shape mismatch":
             console.print(printable(mismatch_text(i, output)))
         else:
             share = output.mismatches / output.elements
             console.print(printable(f"{mismatch_text(i, output)} ({share:.1%})"))
-            _show_errors(console, output)
+            if not brief:
+                _show_errors(console, output)
+            elif output.reason:
+                console.print(printable(output.reason))
             _show_passing(console, output)
-    if others := wrong[_FAULTS_SHOWN:]:
+    if others := wrong[shown:]:
         console.print(printable(f"also wrong: {_names(outputs, others)}"))
     if passing := sum(output.passes for output in outputs):
         verb = "matches" if passing == 1 else "match"

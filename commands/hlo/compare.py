@@ -21,6 +21,15 @@ def command(
     as_is: AsIs,
     pick: Pick,
     engines: Comparing,
+    logits: Annotated[
+        bool, option("--logits", None, "Add the KL divergence, and the share of equal top choices.")
+    ] = False,
+    max_error: Annotated[
+        float | None, option("--max-error", "X", "Exit 1 only above this relative error.")
+    ] = None,
+    max_kl: Annotated[
+        float | None, option("--max-kl", "X", "Exit 1 only above this mean KL(A||B).")
+    ] = None,
     conclusive: Conclusive = False,
     seeds: Annotated[
         int, option("--runs", "N", "Try N seeds, and stop at the first mismatch.")
@@ -28,17 +37,18 @@ def command(
     depth: Annotated[
         int | None, option("--depth", "N", "Keep the first N names of each scope.")
     ] = None,
-    top: Annotated[int, option("--top", "N", "Scopes to show. JSON has all.")] = 30,
+    top: Annotated[int, option("--top", "N", "Scopes to show. JSON has all.")] = 8,
     plot: Annotated[
         str | None, output_option("--plot", "FILE", "Draw error against depth: .svg or .png.")
     ] = None,
 ) -> Report:
-    """Run two modules on the same arguments, and find where they part.
+    """Run two modules, say how far apart their outputs are, and find where they part.
 
-    Example: xlatools hlo compare f32.hlo bf16.hlo --plot drift.png
+    Example: xlatools hlo compare f32.capture int8.capture --logits --max-kl 0.01
 
-    Both run on --device; with --against, B runs there instead. Arguments are converted where only
-    the float type differs. Exits 1 for a difference beyond rounding in the narrower type.
+    Two captures run on their own arguments, and other modules on the same ones. Both run on
+    --device; with --against, B runs there instead. Exits 1 for a difference beyond rounding in the
+    narrower type; or, with --max-error or --max-kl, only above those.
     """
     require_at_least(depth, "--depth", 1)
     require_at_least(top, "--top", 1)
@@ -51,10 +61,13 @@ def command(
     options = options_of(engines, adapting, as_is, start=True, conclusive=conclusive, seeds=seeds)
     from xlatools.formats.load import read_file
     from xlatools.jobs.drift.job import compare_modules
+    from xlatools.jobs.drift.metrics import Measures
 
     given = arguments.given()
     first, second = read_each([a, b], lambda path: read_file(path, pick.selection(given)))
-    compared = compare_modules(first, second, given, options, depth)
+    compared = compare_modules(
+        first, second, given, options, depth, Measures(logits, max_error, max_kl)
+    )
     notes = list(compared.notes)
     if plot:
         from xlatools.jobs.drift.plot import plot_errors
@@ -66,5 +79,5 @@ def command(
         lambda console: show_compared(console, compared, top),
         int(not compared.ok),
         notes,
-        compared.doubts,
+        compared.findings,
     )

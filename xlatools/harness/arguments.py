@@ -201,7 +201,7 @@ def _assign(slots: list[Slot], given: Sequence[Given]) -> dict[int, ValueSpec]:
         named: dict[int, ValueSpec] = {}
         for name, value, _ in group:
             if name is not None:
-                if (i := _find(slots, name)) in named:
+                if (i := find_slot(slots, name)) in named:
                     raise InputError("argument.twice", f"parameter {slots[i].name} is given twice")
                 named[i] = value
         chosen |= named
@@ -217,7 +217,7 @@ def _assign(slots: list[Slot], given: Sequence[Given]) -> dict[int, ValueSpec]:
     return chosen
 
 
-def _find(slots: list[Slot], name: str) -> int:
+def find_slot(slots: list[Slot], name: str) -> int:
     found = [i for i, slot in enumerate(slots) if slot.name == name]
     found = found or [i for i, slot in enumerate(slots) if name in slot.aliases]
     if len(found) == 1:

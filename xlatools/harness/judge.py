@@ -78,9 +78,10 @@ def judge(
     """A verdict for each device that both sides have outputs for.
 
     Unless a tolerance is given, each side must be a legal result of its module. `kind` is for
-    two modules, whose difference needs more than that.
+    two cases, whose difference needs more than that.
     """
-    cases = _distinct_cases(left, right)
+    cases = [side.case for side in (left, right) if side.case]
+    cases = cases if kind else _distinct(cases)
     skip = set(skip).union(*(unrepeatable_outputs(case.module) for case in cases))
     comparisons = [
         compare(list(got), list(expected), atol=tolerance.atol, rtol=tolerance.rtol, skip=skip)
@@ -112,9 +113,8 @@ def judge(
     return [Verdict(right.name, x, i if several else None) for i, x in enumerate(each)]
 
 
-def _distinct_cases(left: Result, right: Result) -> list[Case]:
-    """One for each module that a side was computed from."""
-    cases = [side.case for side in (left, right) if side.case]
+def _distinct(cases: list[Case]) -> list[Case]:
+    """One case for each module."""
     first, last = (cases[0].module, cases[-1].module) if cases else (None, None)
     return cases[:1] if first is last or first == last else cases
 

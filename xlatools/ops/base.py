@@ -361,6 +361,12 @@ class Op:
         """With `leaves_open`: a legal result, drawn at random. None if there is only one."""
         return None
 
+    def result_axis(self, operand: int, axis: int) -> int | None:
+        """Where an operand's axis stands in the result. None if it is summed, cut or merged."""
+        x, results = self.operand_shapes[operand], self.shape.arrays()
+        stays = results and results[0].rank == x.rank and results[0].dims[axis] == x.dims[axis]
+        return axis if stays else None
+
     def tied_axes(self) -> list[list[tuple[int, int]]]:
         """Groups of (operand, axis) that give the result a dynamic size if any of them has one.
 

@@ -98,6 +98,10 @@ class Convolution(Product):
         result = Shape(dtype, dims, (*x.take(labels.input).dynamic[:-1], False))
         return result.take([labels.output.index(axis) for axis in range(rank)])
 
+    def result_axis(self, operand: int, axis: int) -> int | None:
+        x, kernel, y = self.dim_labels
+        return {(0, x[0]): y[0], (1, kernel[-1]): y[-1]}.get((operand, axis))
+
     def check_groups(self, batch: int, features: int, inputs: int, outputs: int) -> None:
         by_feature, by_batch = self.feature_group_count, self.batch_group_count
         if by_feature > 1 and by_batch > 1:

@@ -255,6 +255,17 @@ class Gather(_Indexed, Picking):
         order = self.interleaved(batch.rank)
         return joined.take([order.index(axis) for axis in range(joined.rank)])
 
+    def result_axis(self, operand: int, axis: int) -> int | None:
+        x, indices = self.operand_shapes
+        batch = self.batch_axes(indices.rank)
+        axes = [*((1, a) for a in batch), *((0, a) for a in self.window_axes(x.rank))]
+        is_cut = not operand and self.slice_sizes[axis] != x.dims[axis]
+        return (
+            None
+            if is_cut
+            else dict(zip(axes, self.interleaved(len(batch)), strict=True)).get((operand, axis))
+        )
+
     def check_sizes(self, x: Shape) -> None:
         for axis, (size, limit) in enumerate(zip(self.slice_sizes, x.dims, strict=True)):
             if not 0 <= size <= limit:

@@ -53,6 +53,9 @@ class Broadcast(Movement):
                     self.fault("size", message, hint, "dimensions")
         return result.with_dtype(x.dtype)
 
+    def result_axis(self, operand: int, axis: int) -> int | None:
+        return self.dimensions[axis]
+
     def evaluate(self, x: Array) -> Array:
         if not x.ndim:
             return np.broadcast_to(x, self.shape.dims)
@@ -112,6 +115,9 @@ class Transpose(Movement):
         self.check_axes("dimensions", x)
         self.stop_on_faults()
         return x.take(self.dimensions)
+
+    def result_axis(self, operand: int, axis: int) -> int | None:
+        return self.dimensions.index(axis)
 
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.dimensions)

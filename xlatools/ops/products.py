@@ -269,6 +269,12 @@ class Dot(Product):
                 )
                 self.fault(role, message, "pair dimensions of equal size", key)
 
+    def result_axis(self, operand: int, axis: int) -> int | None:
+        x, y, *_ = self.operand_shapes
+        left, right = self.lhs_free(x.rank), self.rhs_free(y.rank)
+        axes = [*self.lhs_batch_dims, *left], [*self.rhs_batch_dims, *(None for _ in left), *right]
+        return axes[operand].index(axis) if operand < 2 and axis in axes[operand] else None
+
     def tied_axes(self) -> list[list[tuple[int, int]]]:
         pairs = zip(self.lhs_batch_dims, self.rhs_batch_dims, strict=True)
         return [[(0, left), (1, right)] for left, right in pairs]

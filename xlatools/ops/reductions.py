@@ -60,6 +60,9 @@ class Reduce(Reducing):
             return with_ordered_zeros(self.by_ufunc, ufunc, inputs[0], initial[0])
         return self.combined(list(map(self.terms, inputs, initial)))
 
+    def result_axis(self, operand: int, axis: int) -> int | None:
+        return None if axis in self.dimensions else axis - sum(a < axis for a in self.dimensions)
+
     def tied_axes(self) -> list[list[tuple[int, int]]]:
         inputs, rank = range(len(self.operand_shapes) // 2), self.operand_shapes[0].rank
         return [[(i, axis) for i in inputs] for axis in range(rank) if axis not in self.dimensions]

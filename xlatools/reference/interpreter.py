@@ -16,6 +16,7 @@ from xlatools.reference.schedule import Scheduler
 from xlatools.shapes import DType, Shape
 from xlatools.values.arrays import cast, fits, flatten, numpy_type, overlap, shape_of, unflatten
 from xlatools.values.deferred import Array, Value, np
+from xlatools.values.shards import Tiling
 
 Observer = Callable[[Computation, Instruction, Sequence[Value], Value], None]
 """Sees each instruction's operands and result. Combiners and comparators are not shown."""
@@ -26,6 +27,9 @@ class Diverged(Exception):
 
 
 class Device(Peers, Protocol):
+    tilings: dict[int, list[Tiling]]
+    """For each edge of a manual region that has been reached, by the `id` of its instruction."""
+
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         """Called in place of the interpreter's own `step`, which it may call."""
 

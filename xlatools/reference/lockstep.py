@@ -73,6 +73,7 @@ class _Meetings:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self.failure: BaseException | None = None
+        self.tilings: dict[int, list[Tiling]] = {}
         self._changed = threading.Condition()
         self._open: dict[tuple[int, Sequence[int]], _Meeting] = {}
         self._waiting: dict[int, _Meeting] = {}
@@ -146,7 +147,7 @@ class _Device:
         self._meetings = meetings
         self._place = interpreter.module.entry.root
         """The instruction that is being evaluated, which all interpreters share."""
-        self._tilings: dict[int, list[Tiling]] = {}
+        self.tilings = meetings.tilings
         interpreter.device = self
 
     def exchange(
@@ -162,13 +163,15 @@ class _Device:
         self._place = op.instruction
         if op.opcode != "custom-call" or op.instruction.target not in ENTERING + LEAVING:
             return self.interpreter.step(op, operands)
-        if id(op) not in self._tilings:
-            self._tilings[id(op)] = self._read_tilings(op)
+        if id(op.instruction) not in self.tilings:
+            self.tilings[id(op.instruction)] = self._read_tilings(op)
         cross = self._enter if op.instruction.target in ENTERING else self._leave
         shapes = op.shape.children if op.shape.is_tuple else [op.shape]
         results = [
             cross(op, tiling, x, shape.dims) if shape.is_array else None
-            for tiling, x, shape in zip(self._tilings[id(op)], operands, shapes, strict=True)
+            for tiling, x, shape in zip(
+                self.tilings[id(op.instruction)], operands, shapes, strict=True
+            )
         ]
         return tuple(results) if op.shape.is_tuple else results[0]
 

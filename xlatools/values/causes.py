@@ -11,6 +11,7 @@ class Cause(Enum):
     NOISE = "its rounding noise is as large as its signal"
     OPEN = "XLA leaves open {}"
     RANDOM = "it depends on a random opcode"
+    POOLED = "it combines all rows of the batch"
     ITSELF = "a device is compared with itself"
     BORROWED = "it holds the result of a custom call that the reference took from the device"
     STUBBED = "it follows only from the zeros of a stub"
@@ -29,7 +30,7 @@ class Cause(Enum):
         "a compiler that changes the signs of zeros, or loses extreme numbers, gives these values"
     )
     ONE_SIDE = "{} is wrong for its own module"
-    PROGRAMS = "the modules differ in double precision too, by up to {}"
+    PROGRAMS = "the two differ in double precision too, by up to {}"
 
     @property
     def is_of_a_difference(self) -> bool:

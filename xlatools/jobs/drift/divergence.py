@@ -11,7 +11,7 @@ from xlatools.ir.places import Place
 from xlatools.jobs.drift.distance import error, errors
 from xlatools.jobs.drift.pairing import Candidates, form
 from xlatools.jobs.drift.recording import Node, Recording
-from xlatools.values.arrays import dtype_of, float_info
+from xlatools.values.arrays import are_equal, dtype_of, float_info
 from xlatools.values.jsonable import value_json
 
 
@@ -23,7 +23,9 @@ class Divergence(NamedTuple):
     suspects: tuple[SourceLine, ...] = ()
     """If one of the two is a kernel's block, its line and the others that are not cleared."""
     shows_as: float | None = None
-    """For a block, the error of the first whole array after it."""
+    """The error of the first pair from here on, if these two are no pair."""
+    in_bits: bool = False
+    """True if it is the first pair that differs at all, which may be by rounding."""
 
     @property
     def error(self) -> float:
@@ -45,6 +47,7 @@ class Divergence(NamedTuple):
             **self.place.scope.to_json(),
             "iteration": self.place.iteration,
             "only_in": self.only_in,
+            "in_bits": self.in_bits,
             "suspects": list(map(str, self.suspects)),
             "error": value_json(self.error),
         }
@@ -61,6 +64,12 @@ def agree(x: Node, y: Node) -> bool:
     )
 
 
+def have_same_bits(x: Node, y: Node) -> bool:
+    if x.sample.dtype == y.sample.dtype:
+        return x.digest == y.digest
+    return are_equal(x.sample, y.sample)
+
+
 def upstream(starts: Iterable[Node], passes: Callable[[Node], bool]) -> set[Node]:
     """What leads to these through nodes that pass."""
     found, seen, pending = set[Node](), set[Node](), list(starts)
@@ -74,7 +83,11 @@ def upstream(starts: Iterable[Node], passes: Callable[[Node], bool]) -> set[Node
 
 
 def first_divergence(
-    a: Recording, b: Recording, partners: Mapping[Node, Node], wrong: Collection[int]
+    a: Recording,
+    b: Recording,
+    partners: Mapping[Node, Node],
+    wrong: Collection[int],
+    agree: Callable[[Node, Node], bool] = agree,
 ) -> Divergence | None:
     """`wrong` are the outputs that differ. None if the recorded ones do not."""
     ends = [(x, y) for i in wrong if (x := a.outputs[i]) and (y := b.outputs[i])]
@@ -83,13 +96,14 @@ def first_divergence(
         return None
     # A value that both runs have is no cause, whatever led to it and however that was paired.
     regions = [
-        upstream((end[n] for end in ends), _is_own(own, other, partners))
+        upstream((end[n] for end in ends), _is_own(own, other, partners, agree))
         for n, (own, other) in enumerate(((a, b), (b, a)))
     ]
     pairs = [(x, y) for x in regions[0] if (y := partners.get(x)) in regions[1] and y]
     x, y = min([*pairs, *ends], key=lambda pair: (pair[0].number, pair[1].number))
     if (x in regions[0]) != (y in regions[1]) and x.varies and y.varies:
-        return Divergence(x, y, "a" if x in regions[0] else "b")
+        makers = _maker(x, regions[0]), _maker(y, regions[1])
+        return Divergence(*makers, "a" if x in regions[0] else "b", (), error(x.sample, y.sample))
     # It shows here, but may come from instructions just before, which one side alone has.
     ours = _unpaired_before(x, regions[0], regions[1], partners)
     theirs = _unpaired_before(y, regions[1], regions[0], partners)
@@ -97,18 +111,31 @@ def first_divergence(
         return Divergence(*extra, "a")
     if theirs and not ours and (extra := _extra(theirs, y, x)):
         return Divergence(*extra[::-1], "b")
-    return Divergence(x, y)
+    return Divergence(
+        _maker(x, regions[0]), _maker(y, regions[1]), None, (), error(x.sample, y.sample)
+    )
+
+
+def _maker(node: Node, region: set[Node]) -> Node:
+    """The instruction to name for a wrong value: no edge of a manual region, nor a term of a sum."""
+    while node.is_edge and len(node.operands) == 1 and node.operands[0] in region:
+        node = node.operands[0]
+    sums = (x for x in region if node.splits.is_partial and node in x.operands)
+    return next((x for x in sums if x.named is node.place), node)
 
 
 def _unpaired_before(
     node: Node, region: set[Node], other_region: set[Node], partners: Mapping[Node, Node]
 ) -> list[Node]:
     found = upstream(node.operands, lambda x: x in region and partners.get(x) not in other_region)
-    return [x for x in found if x.computes]
+    return [x for x in found if x.computes and not x.splits.is_partial]
 
 
 def _is_own(
-    own: Recording, other: Recording, partners: Mapping[Node, Node]
+    own: Recording,
+    other: Recording,
+    partners: Mapping[Node, Node],
+    agree: Callable[[Node, Node], bool],
 ) -> Callable[[Node], bool]:
     """Whether the other run lacks a node's value."""
     by_form: dict[Hashable, list[Node]] = {}
@@ -134,8 +161,9 @@ def _is_own(
 def _extra(nodes: Collection[Node], user: Node, other_user: Node) -> tuple[Node, Node] | None:
     """The last of the nodes, with the operand that stands in its place on the other side."""
     extra = max(nodes, key=lambda node: node.number)
-    stand_ins = [x for x in other_user.operands if x.varies and form(x) == form(extra)]
-    if user.place.instruction.opcode != other_user.place.instruction.opcode:
+    taken = (y for x in other_user.operands for y in (x.operands if x.splits.is_partial else [x]))
+    stand_ins = [x for x in taken if x.varies and form(x) == form(extra)]
+    if user.named.instruction.opcode != other_user.named.instruction.opcode:
         return None
     best = min(stand_ins, key=lambda x: error(x.sample, extra.sample), default=None)
     return (extra, best) if best else None

@@ -1,11 +1,9 @@
-"""`hlo compare`: two modules on the same arguments."""
+"""`hlo compare`: two modules, how far apart their outputs are, and whether that is rounding."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from xlatools.diagnostics import Diagnostic, EngineError, Note
@@ -18,31 +16,15 @@ from xlatools.harness.judge import Verdict, gravest
 from xlatools.harness.options import RunOptions
 from xlatools.harness.result import Result
 from xlatools.harness.wording import doubts_about
-from xlatools.jobs.drift.cases import make_cases
-from xlatools.jobs.drift.distance import error
-from xlatools.jobs.drift.divergence import Divergence, first_divergence
-from xlatools.jobs.drift.growth import ScopeErrors, by_scope
-from xlatools.jobs.drift.kernel_lines import in_a_kernel
-from xlatools.jobs.drift.pairing import pair
-from xlatools.jobs.drift.programs import Originals, judge_modules
-from xlatools.jobs.drift.recording import Node, Recording, sample_size
-from xlatools.ops.distributed.grid import has_manual_regions
+from xlatools.jobs.drift.batch import Batch, on_shared_rows
+from xlatools.jobs.drift.cases import Cases, Unlike, make_cases
+from xlatools.jobs.drift.inside import Inside, look_inside
+from xlatools.jobs.drift.metrics import Measures, Metric
+from xlatools.jobs.drift.programs import judge_modules
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.runtime.devices import INTERPRETED
-from xlatools.values.arrays import in_double
-
-
-@dataclass(frozen=True)
-class Inside:
-    """What the intermediate values show."""
-
-    counts: tuple[int, int]
-    """Of each side's values that depend on an argument."""
-    paired: int
-    errors: Mapping[Node, float]
-    """Of the paired values, on the side whose scopes say more."""
-    scopes: Sequence[ScopeErrors]
-    divergence: Divergence | None
+from xlatools.values.arrays import are_equal
+from xlatools.values.deferred import Array, np
 
 
 @dataclass(frozen=True)
@@ -51,14 +33,20 @@ class Compared:
     devices: tuple[str, str]
     verdict: Verdict
     """The gravest of the devices'."""
-    doubts: Sequence[Diagnostic]
+    measures: Measures
+    metrics: Sequence[Metric]
+    batch: Batch | None
+    unlike: Sequence[Unlike]
+    findings: Sequence[Diagnostic]
+    """The gates that were broken, and what could not be judged."""
     notes: Sequence[Note]
-    inside: Inside | None
+    inside: Inside | None = None
     """None if the reference cannot follow one of the modules."""
 
     @property
     def ok(self) -> bool:
-        return self.verdict.comparison.ok and not any(doubt.is_error for doubt in self.doubts)
+        passes = bool(self.measures.gates) or self.verdict.comparison.ok
+        return passes and not any(finding.is_error for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
         inside = self.inside
@@ -68,6 +56,9 @@ class Compared:
         return {
             **{key: {"file": f, "device": d, "values": count} for key, f, d, count in sides},
             "comparison": self.verdict.to_json(),
+            "metrics": [metric.to_json() for metric in self.metrics],
+            "batch": self.batch and list(self.batch.sizes),
+            "arguments": [argument.to_json() for argument in self.unlike],
             "paired": inside.paired if inside else 0,
             "first_divergence": inside and inside.divergence and inside.divergence.to_json(),
             "scopes": [scope.to_json() for scope in inside.scopes] if inside else [],
@@ -75,39 +66,97 @@ class Compared:
 
 
 def compare_modules(
-    a: Loaded, b: Loaded, given: Sequence[Given], options: RunOptions, depth: int | None = None
+    a: Loaded,
+    b: Loaded,
+    given: Sequence[Given],
+    options: RunOptions,
+    depth: int | None = None,
+    measures: Measures = Measures(),  # noqa: B008
 ) -> Compared:
     """A runs on `options.device`, and so does B unless there is an `options.against`."""
     options.validate()
+    measures.validate(a.valid_module())
     engines = _engines(a, b, options)
     for seed in range(options.seed, options.seed + options.seeds):
-        *cases, notes = make_cases(a, b, given, drawn := replace(options, seed=seed))
-        left, right = (Result.of(*x, options.timeout) for x in zip(engines, cases, strict=True))
-        verdicts = [
-            replace(v, against=b.file) for v in judge_modules(left, right, options.tolerance)
-        ]
-        is_wrong = any(verdict.comparison.is_wrong for verdict in verdicts)
-        if is_wrong or not any(note.kind == "generated" for note in notes):
+        cases = make_cases(a, b, given, drawn := replace(options, seed=seed))
+        pairs = zip(engines, (cases.a, cases.b), strict=True)
+        runs = [Result.of(engine, case, options.timeout) for engine, case in pairs]
+        compared = _judged(a, b, runs, cases, options, measures)
+        is_wrong = not compared.ok if measures.gates else compared.verdict.comparison.is_wrong
+        if is_wrong or not any(note.kind == "generated" for note in cases.notes):
             break
+    notes = list(compared.notes)
     if seed > options.seed:
         text = (
             f"{drawn.drawing} repeats this" if is_wrong else f"tried seeds {options.seed} to {seed}"
         )
         notes.append(Note("runs", text))
-    if any(
-        side.name in INTERPRETED and spread_of(case.module).is_global
-        for side, case in zip((left, right), cases, strict=True)
-    ):
+    if any(x.name in INTERPRETED and x.case and spread_of(x.case.module).is_global for x in runs):
         text = "the reference partitions nothing, so only --device cpu would test the partitioner"
         notes.append(Note("unpartitioned", text))
-    doubts = [] if is_wrong else doubts_about(verdicts, options.conclusive)
-    verdict = gravest(verdicts)
+    outputs = enumerate(compared.verdict.comparison.outputs if is_wrong else ())
+    wrong = [i for i, output in outputs if output.status == "mismatch"]
     try:
-        inside = _look_inside(left, right, verdict, options.timeout, depth, notes)
+        inside = look_inside(
+            runs, wrong, compared.verdict.replica or 0, cases.batch, options, depth, notes
+        )
     except EngineError as fault:
         inside = None
         notes.append(Note("outputs-only", f"no values were paired: {fault.diagnostics[0].message}"))
-    return Compared((a.file, b.file), (left.name, right.name), verdict, doubts, notes, inside)
+    return replace(compared, notes=notes, inside=inside)
+
+
+def _judged(
+    a: Loaded,
+    b: Loaded,
+    runs: Sequence[Result],
+    cases: Cases,
+    options: RunOptions,
+    measures: Measures,
+) -> Compared:
+    sides, notes, batch = list(runs), list(cases.notes), cases.batch
+    is_replay = not (options.names_device or options.against or options.xla or a.file == b.file)
+    if is_replay and cases.a.recorded is not None and cases.b.recorded is not None:
+        is_one_case = cases.a.is_like(cases.b)
+        sides = [
+            _as_recorded(x, name, is_one_case, notes) for x, name in zip(runs, "AB", strict=True)
+        ]
+    if batch:
+        sides[batch.larger] = on_shared_rows(sides[batch.larger], sides[1 - batch.larger])
+    left, right = sides
+    pooled = batch.pooled if batch else frozenset()
+    verdicts = [
+        replace(x, against=b.file) for x in judge_modules(left, right, options.tolerance, pooled)
+    ]
+    verdict = gravest(verdicts)
+    metrics = [Metric(i, x.path) for i, x in enumerate(verdict.comparison.outputs)]
+    for i, arrays in enumerate(zip(_flat(left), _flat(right), strict=False)):
+        metrics[i] = metrics[i] if i in pooled else measures.of(metrics[i], *arrays)
+    if measures.gates:
+        findings = list(measures.breaches([x for x in metrics if x.output not in pooled]))
+    else:
+        findings = [] if verdict.comparison.is_wrong else doubts_about(verdicts, options.conclusive)
+    files, devices = (a.file, b.file), (left.name, right.name)
+    return Compared(
+        files, devices, verdict, measures, metrics, batch, cases.unlike, findings, notes
+    )
+
+
+def _flat(result: Result) -> Sequence[Array]:
+    """Each output once, with all devices' arrays."""
+    each = result.outputs
+    return each[0] if len(each) == 1 else [np.stack(x) for x in zip(*each, strict=True)]
+
+
+def _as_recorded(run: Result, name: str, is_one_case: bool, notes: list[Note]) -> Result:
+    """What the user's own device gave. Two recordings of one case are two runs, whatever ours does."""
+    assert run.case and run.case.recorded is not None
+    if not all(map(are_equal, run.outputs[0], run.case.recorded)):
+        text = f"{run.name} does not repeat {name}'s recorded outputs: those are compared, and"
+        notes.append(Note("recorded", f"{text} only the values inside are from {run.name}"))
+    elif not is_one_case:
+        return run
+    return Result("recorded", [run.case.recorded], run.case, origin=run.case.recorder)
 
 
 def _engines(a: Loaded, b: Loaded, options: RunOptions) -> list[Engine]:
@@ -119,51 +168,3 @@ def _engines(a: Loaded, b: Loaded, options: RunOptions) -> list[Engine]:
     first = open_engines(devices, xla, places[0])[0]
     second = open_engines(devices[::-1], None if options.against else xla, places[1])[0]
     return [first.repeating(), second.repeating()]
-
-
-def _look_inside(
-    left: Result,
-    right: Result,
-    verdict: Verdict,
-    timeout: float | None,
-    depth: int | None,
-    notes: list[Note],
-) -> Inside:
-    assert left.case and right.case
-    most = sample_size([left.case.module, right.case.module])
-
-    def recording(side: Result, name: str) -> Recording:
-        assert side.case
-        record = partial(Recording, side.case, most, timeout=timeout, holder=verdict.replica or 0)
-        found = record(side.engine) if side.name in INTERPRETED else None
-        if side.can_be_audited and not has_manual_regions(side.case.module):
-            with suppress(EngineError):
-                found = record(side.engine)
-        if found is None:
-            found = record(None)
-            text = f"the values inside {name} are the reference's: {side.name} cannot show them"
-            notes.append(Note("reference-values", text))
-        if not found.is_whole:
-            notes.append(Note("long-loop", f"the later trips of a loop in {name} were not paired"))
-        return found
-
-    a, b = recording(left, "A"), recording(right, "B")
-    partners, divergence = pair(a, b), None
-    if wrong := [i for i, x in enumerate(verdict.comparison.outputs) if x.status == "mismatch"]:
-        a.measure_noise(Originals(right.case))
-        b.measure_noise(Originals(left.case))
-        divergence = first_divergence(a, b, partners, wrong)
-        if divergence and (left.case.kernels or right.case.kernels):
-            got, expected = (side.outputs[verdict.replica or 0] for side in (left, right))
-            alike = (i for i in wrong if got[i].shape == expected[i].shape)
-            differences = {i: in_double(got[i]) - in_double(expected[i]) for i in alike}
-            divergence = in_a_kernel(divergence, a, b, partners, differences)
-    shown = max(a, b, key=lambda side: len({node.place.scope for node in side.nodes}))
-    if divergence and divergence.only_in:
-        shown = a if divergence.only_in == "a" else b
-    errors = {x: error(x.sample, partners[x].sample) for x in shown.nodes if x in partners}
-    if divergence:
-        errors[divergence.a if shown is a else divergence.b] = divergence.error
-    ours, theirs = (sum(node.varies for node in side.nodes) for side in (a, b))
-    scopes = by_scope(shown, errors, depth)
-    return Inside((ours, theirs), len(partners) // 2, errors, scopes, divergence)

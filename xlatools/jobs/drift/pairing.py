@@ -21,7 +21,7 @@ from xlatools.values.deferred import Array, np
 
 _PROBE, _WINDOW, _NEAREST = 32, 1024, 4
 """Candidates are compared in so many elements, with so many on either side; the best few count."""
-_CLOSE, _ALIKE = 0.3, 0.05
+_CLOSE, ALIKE = 0.3, 0.05
 """The largest errors of a pair that has a name in common, and of one that has none."""
 
 
@@ -33,7 +33,7 @@ def form(node: Node) -> Hashable:
 
 def _by_names(*, scope: bool, source: bool) -> Callable[[Node], Hashable]:
     def key(node: Node) -> Hashable:
-        place = node.place
+        place = node.named
         if (scope and not place.scope.layers) or (source and not place.source):
             return None
         names = place.scope.layers if scope else None, place.source if source else None
@@ -57,12 +57,17 @@ def pair(a: Recording, b: Recording) -> dict[Node, Node]:
         if x not in partners and y not in partners:
             partners[x], partners[y] = y, x
 
-    def groups(key: Callable[[Node], Hashable]) -> Iterator[tuple[list[Node], list[Node]]]:
+    def groups(
+        key: Callable[[Node], Hashable], mixes: bool = False
+    ) -> Iterator[tuple[list[Node], list[Node]]]:
+        """Unless it `mixes` them, one device's term of a sum is not taken for the whole sum."""
         found: dict[Hashable, tuple[list[Node], list[Node]]] = {}
         for side, recording in enumerate((a, b)):
             for node in recording.nodes:
                 if node.varies and node not in partners and (name := key(node)) is not None:
-                    found.setdefault(name, ([], []))[side].append(node)
+                    found.setdefault((name, mixes or node.splits.is_partial), ([], []))[
+                        side
+                    ].append(node)
         return (group for group in found.values() if all(group))
 
     def join_closest(key: Callable[[Node], Hashable], limit: float) -> None:
@@ -70,13 +75,18 @@ def pair(a: Recording, b: Recording) -> dict[Node, Node]:
             for x, y in _closest(ours, theirs, limit):
                 join(x, y)
 
+    def join_in_order(mixes: bool) -> None:
+        for key in _BY_NAMES:
+            for ours, theirs in groups(key, mixes):
+                for x, y in zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ():
+                    join(x, y)
+
     for key in _BY_NAMES:
         join_closest(key, _CLOSE)
-    join_closest(lambda node: (node.place.instruction.opcode, form(node)), _ALIKE)
-    for key in _BY_NAMES:
-        for ours, theirs in groups(key):
-            for x, y in zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ():
-                join(x, y)
+    join_closest(lambda node: (node.named.instruction.opcode, form(node)), ALIKE)
+    # A quantised product is the other's only once it is scaled.
+    join_closest(lambda x: (x.named.scope.layers, form(x)) if x.computes else None, ALIKE)
+    join_in_order(False)
     fingerprints = Fingerprints(["layout", "backend-config"])
     matched, _ = match(_graph(a, fingerprints), _graph(b, fingerprints))
     for x, number in zip(a.nodes, matched, strict=False):
@@ -84,12 +94,15 @@ def pair(a: Recording, b: Recording) -> dict[Node, Node]:
             y = b.nodes[number]
             if x.varies and y.varies and form(x) == form(y) and _stand_alike(x, y, partners):
                 join(x, y)
-    join_closest(form, _ALIKE)
+    join_closest(form, ALIKE)
+    join_in_order(True)
     return partners
 
 
 def _stand_alike(x: Node, y: Node, partners: Mapping[Node, Node]) -> bool:
     """The matcher also guesses, and a guess must be borne out."""
+    if x.splits.is_partial != y.splits.is_partial:
+        return False
     if x.computes and y.computes:
         operands = [
             {partners.get(p) for p in x.operands if p.varies},

@@ -6,7 +6,8 @@ from math import isfinite
 from os.path import basename
 from typing import Any
 
-from xlatools.jobs.drift.job import Compared, Inside
+from xlatools.jobs.drift.inside import Inside
+from xlatools.jobs.drift.job import Compared
 from xlatools.jobs.figures import drawing_to, label_text
 from xlatools.text import elided
 from xlatools.values.arrays import dtype_of

@@ -6,7 +6,7 @@ compiler has folded, and formulas that it has put in place of functions, both go
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -30,7 +30,7 @@ from xlatools.reference.perturbed import Choosing
 from xlatools.shapes import DType
 from xlatools.values.arrays import cast, dtype_of, float_info, in_double, same_values
 from xlatools.values.causes import Cause
-from xlatools.values.compare import Bounds, beyond, distance, few_steps
+from xlatools.values.compare import Bounds, Comparison, beyond, distance, few_steps
 from xlatools.values.deferred import Array, Value, np
 from xlatools.values.literals import parse_literal
 
@@ -163,12 +163,19 @@ class _OfTwoModules(Difference):
             self.note(i, Finding.of(pending[i]), Cause.UNDECIDED, "it is there in f64 too")
 
 
-def judge_modules(left: Result, right: Result, tolerance: Tolerance) -> list[Verdict]:
-    """Each pair of outputs is compared in the narrower of its float types."""
-    if left.case and right.case and left.case.module == right.case.module:
+def judge_modules(
+    left: Result, right: Result, tolerance: Tolerance, pooled: Collection[int] = ()
+) -> list[Verdict]:
+    """Each pair of outputs is compared in the narrower of its float types, unless it is `pooled`."""
+    if left.case and right.case and left.case.is_like(right.case):
         return judge(left, right, tolerance)
     narrowed = _in_narrower_types(left, right), _in_narrower_types(right, left)
-    return judge(*narrowed, tolerance, kind=partial(_OfTwoModules, (left, right)))
+    verdicts = judge(*narrowed, tolerance, pooled, partial(_OfTwoModules, (left, right)))
+    for n, verdict in enumerate(verdicts if pooled else ()):
+        outputs = enumerate(verdict.comparison.outputs)
+        named = (replace(x, cause=Cause.POOLED) if i in pooled else x for i, x in outputs)
+        verdicts[n] = replace(verdict, comparison=Comparison(tuple(named)))
+    return verdicts
 
 
 def _in_narrower_types(side: Result, other: Result) -> Result:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from enum import Enum
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
+from itertools import product
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from xlatools.ir import Computation
@@ -100,6 +101,19 @@ class Ids(Enum):
         return tuple(i * width + partition for i in ids for partition in range(width))
 
 
+@lru_cache(maxsize=256)
+def _groups_by_device(spelling: str, ids: Ids, grid: Grid) -> dict[int, tuple[int, ...]]:
+    """Each device's group. All devices ask, so the table is made once."""
+    found: dict[int, tuple[int, ...]] = {}
+    starts = (
+        range(grid.partitions) if ids is Ids.REPLICA else range(0, grid.devices, grid.partitions)
+    )
+    for group, start in product(replica_groups(spelling) or [range(ids.count(grid))], starts):
+        members = ids.devices(group, grid, start)
+        found |= dict.fromkeys(members, members)
+    return found
+
+
 class Peers(Protocol):
     """One device's view of the others."""
 
@@ -155,13 +169,16 @@ class Collective(_Spanning):
     replica_groups: str = attribute(str, "{}")
     role = Role.COLLECTIVE
 
+    @property
+    def spelling(self) -> str:
+        """The groups as text. A mesh's has a comma, at which the reader parts it."""
+        order = self.instruction.attributes.get("device_ids")
+        return self.replica_groups + (f", device_ids={order}" if order else "")
+
     @cached_property
     def groups(self) -> Groups:
-        text = self.replica_groups
-        if order := self.instruction.attributes.get("device_ids"):  # a mesh's text has a comma
-            text += f", device_ids={order}"
         try:
-            return replica_groups(text)
+            return replica_groups(self.spelling)
         except ValueError as error:
             message, key = "cannot read replica_groups", self.groups_key
             raise self.refusal("attribute", message, f"write {error}", key) from None
@@ -228,9 +245,7 @@ class Collective(_Spanning):
     def members(self) -> tuple[int, ...]:
         """The devices in this one's group; none, if it is in no group."""
         grid, device = self.peers.grid, self.peers.device
-        groups = self.groups or [range(self.ids.count(grid))]
-        found = (self.ids.devices(group, grid, device) for group in groups)
-        return next((group for group in found if device in group), ())
+        return _groups_by_device(self.spelling, self.ids, grid).get(device, ())
 
     def evaluate(self, *operands: Array) -> Value:
         if self.members:
