@@ -45,9 +45,7 @@ def show_compared(console: Console, compared: Compared, top: int) -> None:
     if not measures.gates:
         verdict = compared.verdict
         where = "" if verdict.replica is None else f" on device {verdict.replica}"
-        show_verdict(
-            console, replace(verdict, against="B"), where, brief=True
-        )
+        show_verdict(console, replace(verdict, against="B"), where, brief=True)
     if not (measures.gates or measures.logits):
         _show_metrics(console, compared.metrics)
     for n, (file, device) in enumerate(zip(compared.files, compared.devices, strict=True)):
@@ -60,7 +58,7 @@ def show_compared(console: Console, compared: Compared, top: int) -> None:
         return
     if inside.divergence:
         _show_divergence(console, inside.divergence)
-    elif compared.verdict.comparison.status == "mismatch" and not measures.gates:
+    elif not measures.gates and compared.verdict.comparison.status == "mismatch":
         console.print("\nno pair of values inside differs by more than rounding")
         console.print("if a device is at fault, `hlo bisect` on each module finds out", style="dim")
     _show_scopes(console, inside, top)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from xlatools.diagnostics import EngineError, Note
+from xlatools.harness.judge import Verdict
 from xlatools.harness.options import RunOptions
 from xlatools.harness.result import Result
 from xlatools.jobs.drift.batch import Batch
@@ -36,14 +37,15 @@ class Inside:
 
 def look_inside(
     runs: Sequence[Result],
-    wrong: Collection[int],
-    holder: int,
+    mismatch: Verdict | None,
     batch: Batch | None,
     options: RunOptions,
     depth: int | None,
     notes: list[Note],
 ) -> Inside:
-    """`wrong` are the outputs that differ on the device `holder`. Raises EngineError."""
+    """A divergence is sought only for a `mismatch`. Raises EngineError."""
+    outputs, holder = (mismatch.comparison.outputs, mismatch.replica or 0) if mismatch else ((), 0)
+    wrong = [i for i, output in enumerate(outputs) if output.status == "mismatch"]
     cases = [run.case for run in runs if run.case]
     keeps_bits = bool(wrong) and not options.tolerance.is_default
     most = sample_size([case.module for case in cases])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 from xlatools.diagnostics import Diagnostic, EngineError, Note
@@ -16,6 +18,7 @@ from xlatools.harness.judge import Verdict, gravest
 from xlatools.harness.options import RunOptions
 from xlatools.harness.result import Result
 from xlatools.harness.wording import doubts_about
+from xlatools.ir.places import result_paths
 from xlatools.jobs.drift.batch import Batch, on_shared_rows
 from xlatools.jobs.drift.cases import Cases, Unlike, make_cases
 from xlatools.jobs.drift.inside import Inside, look_inside
@@ -31,8 +34,8 @@ from xlatools.values.deferred import Array, np
 class Compared:
     files: tuple[str, str]
     devices: tuple[str, str]
-    verdict: Verdict
-    """The gravest of the devices'."""
+    verdicts: Callable[[], Sequence[Verdict]]
+    """Gives one for each device. They can take minutes, and a gate that holds needs none."""
     measures: Measures
     metrics: Sequence[Metric]
     batch: Batch | None
@@ -42,6 +45,10 @@ class Compared:
     notes: Sequence[Note]
     inside: Inside | None = None
     """None if the reference cannot follow one of the modules."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return gravest(self.verdicts())
 
     @property
     def ok(self) -> bool:
@@ -94,12 +101,9 @@ def compare_modules(
     if any(x.name in INTERPRETED and x.case and spread_of(x.case.module).is_global for x in runs):
         text = "the reference partitions nothing, so only --device cpu would test the partitioner"
         notes.append(Note("unpartitioned", text))
-    outputs = enumerate(compared.verdict.comparison.outputs if is_wrong else ())
-    wrong = [i for i, output in outputs if output.status == "mismatch"]
     try:
-        inside = look_inside(
-            runs, wrong, compared.verdict.replica or 0, cases.batch, options, depth, notes
-        )
+        verdict = compared.verdict if is_wrong else None
+        inside = look_inside(runs, verdict, cases.batch, options, depth, notes)
     except EngineError as fault:
         inside = None
         notes.append(Note("outputs-only", f"no values were paired: {fault.diagnostics[0].message}"))
@@ -125,20 +129,25 @@ def _judged(
         sides[batch.larger] = on_shared_rows(sides[batch.larger], sides[1 - batch.larger])
     left, right = sides
     pooled = batch.pooled if batch else frozenset()
-    verdicts = [
-        replace(x, against=b.file) for x in judge_modules(left, right, options.tolerance, pooled)
-    ]
-    verdict = gravest(verdicts)
-    metrics = [Metric(i, x.path) for i, x in enumerate(verdict.comparison.outputs)]
+
+    @cache
+    def verdicts() -> list[Verdict]:
+        found = judge_modules(left, right, options.tolerance, pooled)
+        return [replace(verdict, against=b.file) for verdict in found]
+
+    paths = result_paths(cases.a.module)
+    counts = range(max(len(side.outputs[0]) for side in sides))
+    metrics = [Metric(i, path) for i, path in zip_longest(counts, paths)]
     for i, arrays in enumerate(zip(_flat(left), _flat(right), strict=False)):
         metrics[i] = metrics[i] if i in pooled else measures.of(metrics[i], *arrays)
     if measures.gates:
         findings = list(measures.breaches([x for x in metrics if x.output not in pooled]))
     else:
-        findings = [] if verdict.comparison.is_wrong else doubts_about(verdicts, options.conclusive)
+        is_wrong = gravest(verdicts()).comparison.is_wrong
+        findings = [] if is_wrong else doubts_about(verdicts(), options.conclusive)
     files, devices = (a.file, b.file), (left.name, right.name)
     return Compared(
-        files, devices, verdict, measures, metrics, batch, cases.unlike, findings, notes
+        files, devices, verdicts, measures, metrics, batch, cases.unlike, findings, notes
     )
 
 

@@ -113,7 +113,8 @@ class _InDouble(Evaluations):
         return ()
 
     def chosen(self, seed: int) -> Arrays:
-        return self.trial(seed, 0, in_step=True)
+        """No arrays once a draw has found nothing open."""
+        return self.trial(seed, 0, in_step=True) if not seed or self.open_choices else {}
 
     def _interpreter(self, module: Module, noise: Noise) -> Noisy:
         if noise.in_step or abs(noise.gain) > 1:

@@ -8,33 +8,22 @@ rounds it alone, keeps all else in f64, and measures what reaches the outputs.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from heapq import heappop, heappush, heappushpop
-from itertools import chain, product, starmap
-from math import inf
+from itertools import accumulate, chain, pairwise, product, starmap
+from math import inf, sqrt
 from typing import Any, NamedTuple, TypeVar
 
 from xlatools.diagnostics import EngineError
-from xlatools.engines.case import Case
-from xlatools.engines.reference import evaluated_module, interpret
+from xlatools.engines.reference import evaluated_module
 from xlatools.harness.result import Result
-from xlatools.ir import Module
 from xlatools.ir.places import Place, Places, Site
-from xlatools.jobs.drift.distance import error
+from xlatools.jobs.drift.experiments import Experiments, Style
 from xlatools.jobs.drift.layers import Layer, layers_of
-from xlatools.ops import Op
-from xlatools.ops.platforms import CPU, Platform
-from xlatools.ops.traits import Role
-from xlatools.passes.asynchronous import without_async
-from xlatools.reference import perturbed
-from xlatools.reference.double import InDouble
-from xlatools.reference.interpreter import Diverged
-from xlatools.reference.located import Located
-from xlatools.values.arrays import cast, dtype_of, flatten, unflatten
-from xlatools.values.deferred import Array, Value, np
+from xlatools.ops.platforms import CPU
 from xlatools.values.jsonable import value_json
 
 T = TypeVar("T")
@@ -44,6 +33,8 @@ _TRIED_SINGLY = 48
 """So many candidates are each tried by themselves. More are searched by halves."""
 _MARGIN = 1.25
 """Candidates that cost less than so many times the last listed one count as its equals."""
+_DOMINANT = 0.9
+"""The share of a run's error from which one half hides the other."""
 _SECONDS = 60
 
 
@@ -77,85 +68,17 @@ class Ranking:
         }
 
 
-class _Style(NamedTuple):
-    """How a device may round."""
-
-    platform: Platform = CPU
-    sums_in_turn: bool = False
-
-
-class _Selective(Located, InDouble):
-    """Rounds the results at some sites, or at all if `sites` is None."""
-
-    def __init__(
-        self,
-        sites: Collection[Site] | None,
-        style: _Style,
-        inexact: dict[Site, None],
-        module: Module,
-    ) -> None:
-        """If it rounds at all sites, it adds to `inexact` those at which that changes something."""
-        super().__init__(module)
-        self._sites, self._style, self.inexact = sites, style, inexact
-
-    def at_site(self, op: Op, operands: Sequence[Value], result: Value) -> Value:
-        site = self.site(op.instruction)
-        if self._sites is not None and site not in self._sites:
-            return result
-        shapes = op.shape.arrays()
-        if op.role in (Role.VIEW, Role.MOVEMENT) and not op.narrows:
-            return result
-        stored = map(cast, flatten(self._computed(op, operands, result)), (s.dtype for s in shapes))
-        rounded = self.store(unflatten(op.shape, stored), op.shape)
-        pairs = zip(flatten(result), flatten(rounded), strict=True)
-        if self._sites is None and any(x.tobytes() != y.tobytes() for x, y in pairs):
-            self.inexact[site] = None
-        return rounded
-
-    def _computed(self, op: Op, operands: Sequence[Value], result: Value) -> Value:
-        short = perturbed.with_short_factors(op, operands, self._style.platform)
-        if any(x is not y for x, y in zip(short, operands, strict=True)):
-            return op.evaluate(*short)
-        in_turn = perturbed.summed_in_turn(op, operands) if self._style.sums_in_turn else None
-        return result if in_turn is None else in_turn
-
-
-class _Experiments:
-    """Evaluations of one case, held against its outputs in f64. Each may raise EngineError."""
-
-    def __init__(self, case: Case, deadline: float) -> None:
-        self.case, self._deadline = case.with_module(without_async(case.module)), deadline
-        self.inexact: dict[Site, None] = {}
-        """The sites at which rounding has changed something."""
-        self._most_steps = inf
-        self.exact, self._most_steps = self._evaluate((), _Style())
-
-    def error(self, sites: Collection[Site] | None, style: _Style) -> float:
-        """The outputs' error when these sites round; infinite if a loop then does not end."""
-        try:
-            return _largest_error(self._evaluate(sites, style)[0], self.exact)
-        except Diverged:
-            return inf
-
-    def _evaluate(self, sites: Collection[Site] | None, style: _Style) -> tuple[list[Array], int]:
-        """All devices' outputs in f64, and the limit on steps that the evaluation suggests."""
-        kind = partial(_Selective, sites, style, self.inexact)
-        ran = interpret(self.case, kind, self._deadline, self._most_steps)
-        holders = ran.interpreters[:: len(ran.interpreters) // len(ran.outputs)]
-        return [x for each in holders for x in flatten(each.result)], ran.most_steps
-
-
 def rank(result: Result, timeout: float | None = None) -> Ranking | None:
     """The ranking for a result; None if the time ends before anything is known."""
     assert result.case and result.engine
-    styles = starmap(_Style, product((CPU, result.platform or CPU), (False, True)))
+    styles = starmap(Style, product((CPU, result.platform or CPU), (False, True)))
+    deadline = time.monotonic() + (timeout or _SECONDS)
     try:
-        tried = _Experiments(result.case, time.monotonic() + (timeout or _SECONDS))
+        tried = Experiments(result.case, list(chain(*result.outputs)), deadline)
         explained = {style: tried.error(None, style) for style in dict.fromkeys(styles)}
     except EngineError:
         return None
-    total = _largest_error(list(chain(*result.outputs)), tried.exact)
-    style = min(explained, key=lambda style: _ratio(explained[style], total))
+    style = min(explained, key=lambda style: _ratio(explained[style], tried.total))
 
     places = Places(result.case.module, evaluated_module(tried.case))
     by_layer: dict[Layer, list[Site]] = {}
@@ -169,12 +92,19 @@ def rank(result: Result, timeout: float | None = None) -> Ranking | None:
     scopes, instructions, is_complete = list[Share](), list[Share](), False
     with suppress(EngineError):
         named = list(by_layer) if any(layer.name for layer in by_layer) else []
-        for layer, size in _costliest(named, lambda run: cost(chain(*(by_layer[x] for x in run)))):
+        for layer, size in _costliest(
+            [(inf, named)], lambda run: cost(chain(*(by_layer[x] for x in run)))
+        ):
             scopes.append(Share(layer, size))
-        for site, size in _costliest(list(chain(*by_layer.values())), cost):
+        tried_layers = {share.where: share.error for share in scopes}
+        runs = [(tried_layers[x], sites) for x, sites in by_layer.items() if x in tried_layers]
+        runs.append(
+            (inf, [y for x, sites in by_layer.items() if x not in tried_layers for y in sites])
+        )
+        for site, size in _costliest(runs, cost):
             instructions.append(Share(places.of(site), size))
         is_complete = True
-    return Ranking(total, explained[style], _top(instructions), _top(scopes), is_complete)
+    return Ranking(tried.total, explained[style], _top(instructions), _top(scopes), is_complete)
 
 
 def _ratio(a: float, b: float) -> float:
@@ -183,36 +113,39 @@ def _ratio(a: float, b: float) -> float:
     return max(a / b, b / a) if a and b else inf
 
 
-def _largest_error(outputs: Sequence[Array], exact: Sequence[Array]) -> float:
-    """The largest error, of the floats alone if there are any: a wrong index has no size."""
-    pairs = [(x, y) for x, y in zip(outputs, exact, strict=True) if np.shape(x) == np.shape(y)]
-    floats = [(x, y) for x, y in pairs if dtype_of(y).is_inexact]
-    return max((error(x, y) for x, y in floats or pairs), default=0.0)
-
-
 def _top(shares: Sequence[Share]) -> list[Share]:
     return sorted((x for x in shares if x.error), key=lambda x: -x.error)[:_LISTED]
 
 
 def _costliest(
-    items: Sequence[T], cost: Callable[[Sequence[T]], float]
+    runs: Sequence[tuple[float, Sequence[T]]], cost: Callable[[Sequence[T]], float]
 ) -> Iterator[tuple[T, float]]:
     """Items with their costs, including all that are costly enough to be listed.
 
-    Each descent starts from the costliest run of items that is left, and follows the costlier half.
-    Errors seldom cancel, so a run that costs less than all the listed items holds no better one.
+    They come in runs, each with a cost that is known, or infinite. Each descent starts from the
+    costliest run that is left, and follows the costlier half. Errors seldom cancel, so a run that
+    costs less than all the listed items holds no better one.
     """
+    items = [item for _, run in runs for item in run]
     if len(items) <= _TRIED_SINGLY:
         yield from ((item, cost([item])) for item in items)
         return
-    waiting, listed = [(-inf, 0, len(items))], [0.0] * _LISTED
+    ends = pairwise(accumulate((len(run) for _, run in runs), initial=0))
+    waiting = [(-size, i, j) for (size, _), (i, j) in zip(runs, ends, strict=True) if i < j]
+    waiting.sort()
+    listed, measured = [0.0] * _LISTED, cache(lambda start, end: cost(items[start:end]))
     while waiting and -waiting[0][0] > _MARGIN * listed[0]:
         negated, start, end = heappop(waiting)
         while -negated > _MARGIN * listed[0] and end - start > 1:
             middle = (start + end) // 2
-            halves = sorted((-cost(items[i:j]), i, j) for i, j in ((start, middle), (middle, end)))
-            negated, start, end = halves[0]
-            heappush(waiting, halves[1])
-        if end - start == 1:
-            heappushpop(listed, -negated)
-            yield items[start], -negated
+            later = measured(middle, end)
+            # Errors add in squares. That tells the earlier half's, unless it is lost in the other's.
+            is_told = later < _DOMINANT * -negated < inf
+            earlier = sqrt(negated**2 - later**2) if is_told else measured(start, middle)
+            (negated, start, end), other = sorted(
+                [(-earlier, start, middle), (-later, middle, end)]
+            )
+            heappush(waiting, other)
+        if end - start == 1 and -negated > listed[0]:
+            heappushpop(listed, measured(start, end))
+            yield items[start], measured(start, end)
