@@ -99,13 +99,14 @@ def _show_scopes(console: Console, inside: Inside, top: int) -> None:
         return
     floor = min(error for error in inside.errors.values() if error)
     growing = sorted(scopes, key=lambda x: -x.error_out / max(x.error_in, floor))[:top]
+    growing = [x for x in growing if x.error_out or len(scopes) <= top]
     rows = (
         [tail(str(x.layer), 50), _figure(x.error_in), _figure(x.error_out), f"{x.paired:,}"]
         for x in scopes
         if x in growing
     )
     headers = ["scope", ">in", ">out", ">paired"]
-    show_section(console, f"Relative error by scope: {paired}", headers, rows, len(scopes) - top)
+    show_section(console, f"Relative error by scope: {paired}", headers, rows, len(scopes) - len(growing))
 
 
 def _show_divergence(console: Console, found: Divergence) -> None:

@@ -1,5 +1,6 @@
 """`xlatools.check`, and `xlatools.load` of jax's own objects."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -73,3 +74,96 @@ def test_budgets_need_no_values():
     for options in ({}, {"against": None}):
         with pytest.raises(xlatools.InputError):
             xlatools.check(jnp.dot, x, x, **options)
+
+
+def gelu(x, *, how="tanh", scale=1.0):
+    return jax.nn.gelu(x * scale, approximate=how == "tanh")
+
+
+def by_erf(x, *, how="", scale=1.0):
+    y = x * scale
+    return y * 0.5 * (1 + jax.lax.erf(y / np.sqrt(2)))
+
+
+def test_two_functions_are_compared_with_their_keywords():
+    x = TABLE / 4 - 1
+    xlatools.check(gelu, x, against=by_erf, how="erf", scale=2.0)
+    xlatools.check(jax.jit(gelu, static_argnames="how"), x=x, against=by_erf, how="erf", scale=x)
+    xlatools.check(gelu, x, against=by_erf, atol=1e-3)
+    line = by_erf.__code__.co_firstlineno + 2
+    with pytest.raises(AssertionError, match=rf"(?s)first divergence.*test_functions.py:{line}"):
+        xlatools.check(gelu, x, against=by_erf)
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class Model:
+    weights: object
+    activation: object
+    calls: object
+
+
+class Wrapper:
+    """Like equinox's and flax's: it keeps what is no array from jit, and updates its arguments."""
+
+    def __init__(self, **options):
+        self.lower, self.options = None, options
+
+    def __call__(self, model, times):
+        step = jax.jit(lambda w, n: (model.activation(w) * times, jnp.log(n)), **self.options)
+        result, model.calls = step(model.weights, model.calls)
+        return result
+
+
+def test_a_wrapper_keeps_its_static_leaves_its_state_and_its_donations():
+    model = Model(np.ones(10_000, "f"), jnp.tanh, np.float32(-1))
+    xlatools.check(Wrapper(), model, 2, against=lambda m, n: n * jnp.tanh(m.weights))
+    with pytest.raises(AssertionError, match=r"calls.*has a NaN"):
+        xlatools.check(Wrapper(), model, 2, against=None, finite=True)
+    assert model.calls == -1
+    xlatools.check(Wrapper(donate_argnums=0), model, 2, against=None, max_memory="50kB")
+    with pytest.raises(AssertionError, match="above the limit"):
+        xlatools.check(Wrapper(), model, 2, against=None, max_memory="50kB")
+
+
+def test_run_and_compare_take_pytrees():
+    def function(params, unused, x, key, rates):
+        y = x * params["layers"][1].weights + rates[1]
+        return {"y": y, "bits": jax.random.key_data(key)}
+
+    layers = [Model(np.float32(n), None, None) for n in (2, 3)]
+    args = {"layers": layers}, np.ones(5), TABLE, jax.random.key(7), (4.0, 5.0)
+    module = xlatools.load(jax.jit(function).lower(*args))
+    got = xlatools.run(module, *args, device="reference")
+    expected = {"y": TABLE * 3 + 5, "bits": np.uint32([0, 7])}
+    assert xlatools.compare(got, expected, module=module, arguments=args)
+    outputs = xlatools.compare(function(*args), expected | {"y": TABLE}).outputs
+    assert [(x.path, x.status) for x in outputs] == [("['bits']", "match"), ("['y']", "mismatch")]
+
+
+def run_lowered(function, *args, given=None):
+    return xlatools.run(xlatools.load(jax.jit(function).lower(*args)), *(given or args))
+
+
+MISUSES = {
+    "no function": lambda: xlatools.check(3, TABLE),
+    "against a number": lambda: xlatools.check(gelu, TABLE, against=3),
+    "against itself": lambda: xlatools.check(gelu, TABLE, against=gelu),
+    "a keyword's typo": lambda: xlatools.check(gelu, TABLE, atoll=1),
+    "too few arguments": lambda: xlatools.check(gelu),
+    "a tolerance as text": lambda: xlatools.check(gelu, TABLE, atol="1"),
+    "a device object": lambda: xlatools.check(gelu, TABLE, device=jax.devices()[0]),
+    "other keys": lambda: xlatools.check(lambda x: {"a": x}, TABLE, against=lambda x: {"b": x}),
+    "no result": lambda: xlatools.check(lambda x: None, TABLE, against=lambda x: ()),
+    "run of a function": lambda: xlatools.run(gelu, TABLE),
+    "compare of other keys": lambda: xlatools.compare({"a": TABLE}, {"b": TABLE}),
+    "compare of nothing": lambda: xlatools.compare(None, None),
+    "another tree": lambda: run_lowered(lambda p: p["a"], {"a": 1.0}, given=[{"b": 1.0}]),
+    "either tree": lambda: run_lowered(lambda p, q: q["a"], {"a": 1.0}, {"a": 2.0}),
+}
+
+
+@pytest.mark.parametrize("misuse", MISUSES)
+def test_misuse_is_an_input_error(misuse):
+    with pytest.raises(xlatools.InputError):
+        MISUSES[misuse]()

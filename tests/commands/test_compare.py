@@ -109,7 +109,7 @@ def test_what_could_not_differ_is_no_match(compare):
 
 
 def test_unlike_arguments_are_refused(compare):
-    for other in (scaled().replace("64", "32"), "ENTRY e { ROOT k = f32[] constant(1) }"):
+    for other in (scaled().replace("[64]", "[8,8]"), "ENTRY e { ROOT k = f32[] constant(1) }"):
         assert compare(scaled(), other)["errors"][0]["rule"] == "compare.arguments"
 
 

@@ -256,12 +256,27 @@ def is_jitted(function: Any) -> bool:
     return isinstance(function, type(jax.jit(abs)))
 
 
-def arguments_for(jitted: Any, lowered: Any, args: tuple[Any, ...]) -> list[Any]:
-    """The array for each parameter of `lowered`, which is `jitted.lower(*args)`."""
+def donated_inside(traced: Any) -> list[bool]:
+    """For each of a traced function's arguments, whether it hands that to a jit which donates it."""
+    donated = {
+        id(variable)
+        for equation in traced.jaxpr.eqns
+        for variable, flag in zip(
+            equation.invars, equation.params.get("donated_invars", ()), strict=False
+        )
+        if flag
+    }
+    return [id(variable) in donated for variable in traced.jaxpr.invars]
+
+
+def arguments_for(
+    lowered: Any, jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any]:
+    """The array for each parameter of `lowered`, which is `jitted.lower(*args, **kwargs)`."""
     from jax._src import pjit
 
     lowering = lowered._lowering
-    _, flat = pjit._infer_params(jitted._fun, jitted._jit_info, args, {})
+    _, flat = pjit._infer_params(jitted._fun, jitted._jit_info, args, kwargs)
     program = Program(lowering.stablehlo(), lowering.compile_args)
     return program.argument_arrays([*lowering.const_args, *flat])
 

@@ -21,6 +21,7 @@ def using_private_jax() -> Iterator[None]:
 
 def code_of(thing: Any) -> str | Exported:
     """HLO or StableHLO, with its constants and its source lines."""
+    thing = getattr(thing, "lowered", thing)  # equinox and flax wrap jax's own
     if jax := sys.modules.get("jax"):
         if isinstance(thing, jax.stages.Lowered):
             return str(thing.as_text(debug_info=True))
@@ -38,6 +39,7 @@ def code_of(thing: Any) -> str | Exported:
 
 def options_of(thing: Any) -> Mapping[str, object]:
     """The compile options that JAX would give XLA with a `Lowered`."""
+    thing = getattr(thing, "lowered", thing)
     if not isinstance(thing, sys.modules["jax"].stages.Lowered):
         return {}
     from xlatools.capture.jax_private import lowered_options

@@ -90,15 +90,6 @@ def given_arrays(arrays: Iterable[Array]) -> list[Given]:
     return [Given(None, ValueSpec("the array", array)) for array in arrays]
 
 
-def given_values(module: Module, values: Sequence[object], hint: str | None) -> list[Given]:
-    """A Python caller's arrays, numbers or lists. With a `hint`, missing ones are an error."""
-    count = len(slots_of(module))
-    if hint and len(values) < count:
-        message = f"the module takes {counted(count, 'array')}, but got {len(values)}"
-        raise InputError("argument.count", message, hint)
-    return [Given(None, read_value(value)) for value in values]
-
-
 def read_given(
     values: Sequence[str] = (), archive: str | None = None, folder: str = ""
 ) -> list[Given]:

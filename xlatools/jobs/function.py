@@ -1,19 +1,21 @@
 """Checking a JAX function of the caller's, as `hlo run` and `hlo stats` check a file."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from xlatools.diagnostics import Diagnostic, EngineError, InputError
 from xlatools.engines.compiler import Compiler
 from xlatools.formats.jax_objects import using_private_jax
-from xlatools.formats.load import load
+from xlatools.formats.load import Loaded, load
 from xlatools.harness.options import RunOptions
 from xlatools.ir import Module
 from xlatools.jobs.budget import Budget
+from xlatools.jobs.drift.job import Compared, compare_modules
 from xlatools.jobs.gates import judged
 from xlatools.jobs.inspect import stats_of
+from xlatools.jobs.python_values import require_same_paths
 from xlatools.jobs.run import Run, Runner
 from xlatools.runtime.devices import INTERPRETED, chosen_device
 
@@ -22,43 +24,61 @@ from xlatools.runtime.devices import INTERPRETED, chosen_device
 class FunctionCheck:
     module: str
     run: Run | None
-    """None if only the budget was asked for."""
+    """None if neither another device nor finite outputs were asked for."""
+    compared: Compared | None
+    """How it compares with another function, if one was given."""
     findings: tuple[Diagnostic, ...]
     """What breaks the budget, and warnings about what could not be judged."""
 
     @property
     def ok(self) -> bool:
-        return (self.run is None or self.run.ok) and not any(x.is_error for x in self.findings)
+        passes = all(part.ok for part in (self.run, self.compared) if part)
+        return passes and not any(x.is_error for x in self.findings)
 
 
 def check_function(
     function: Callable[..., Any],
     args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    other: Callable[..., Any] | None,
     options: RunOptions,
     budget: Budget,
     target: str | None = None,
 ) -> FunctionCheck:
-    """Without a `target`, the budget is judged for the device."""
+    """`other` is to compute the same. Without a `target`, the budget is judged for the device."""
+    if not callable(function):
+        hint = "pass the function and then its arguments; xlatools.run takes a module"
+        raise InputError("usage", f"check takes a function, not {type(function).__name__}", hint)
     has_budget = budget != Budget()
     runner = Runner(options) if options.against or options.finite else None
-    if not runner and not has_budget:
+    if other is function or not (runner or has_budget or other is not None):
         hint = "give against, finite, max_memory, max_flops or forbid"
-        raise InputError("usage", "there is nothing to check", hint)
+        raise InputError(
+            "usage",
+            "there is nothing to check",
+            "against is the function itself" if other else hint,
+        )
     from xlatools.capture.functions import Lowering
 
-    @cache
-    def lowered_for(backend: str | None) -> tuple[Lowering, Module]:
+    def lowered(f: Any, backend: str | None, keeps_state: bool) -> tuple[Lowering, Module]:
         try:
-            lowering = Lowering(function, args, backend)
-        except ValueError as error:
-            if "different from the lowering platform" not in str(error):
-                raise
-            message = f"JAX lowers a host callback for {backend} only where it has such a device"
-            raise EngineError("device.missing", message, "leave the callback out") from error
-        if runner and lowering.is_abstract:
+            lowering = Lowering(f, args, kwargs, backend, keeps_state)
+        except Exception as error:  # tracing runs the caller's own code
+            if "different from the lowering platform" in str(error):
+                message = (
+                    f"JAX lowers a host callback for {backend} only where it has such a device"
+                )
+                raise EngineError("device.missing", message, "leave the callback out") from error
+            said = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            raise InputError("usage", f"cannot trace {_name(f)}: {said}") from error
+        if (runner or other is not None) and lowering.is_abstract:
             hint = "give arrays, or against=None to check only max_memory, max_flops and forbid"
             raise InputError("usage", "a ShapeDtypeStruct has no values to run on", hint)
         return lowering, load(lowering.lowered)
+
+    @cache
+    def lowered_for(backend: str | None) -> tuple[Lowering, Module]:
+        return lowered(function, backend, True)
 
     findings: tuple[Diagnostic, ...] = ()
     if has_budget:
@@ -74,7 +94,25 @@ def check_function(
         with using_private_jax():
             arrays = lowering.arrays()
         run = runner.run_arrays(module, arrays)
-    return FunctionCheck(module.name, run, (*findings, *(run.diagnostics if run else ())))
+        findings += tuple(run.diagnostics)
+    compared = None
+    if other is not None:
+        (ours, module), (theirs, other_module) = (
+            lowered(f, _backend(options.device), False) for f in (function, other)
+        )
+        require_same_paths(ours.result_paths, theirs.result_paths)
+        with using_private_jax():
+            a = Loaded(_name(function), module, arguments=[ours.arrays()])
+            b = Loaded(_name(other), other_module, arguments=[theirs.arrays()])
+        compared = replace(compare_modules(a, b, (), options), unlike=())
+        if not compared.verdict.comparison.outputs:
+            raise InputError("usage", "there is nothing to check", "the functions return no array")
+        findings += tuple(compared.findings)
+    return FunctionCheck(module.name, run, compared, findings)
+
+
+def _name(function: Any) -> str:
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
 
 def _backend(target: str | None) -> str | None:

@@ -15,7 +15,7 @@ from xlatools.engines.xla import parse_options
 from xlatools.files import write_file
 from xlatools.formats.load import Loaded
 from xlatools.formats.stubs import StandIns, StubOptions, stubbed
-from xlatools.harness.arguments import Given, arrays_for_each, given_arrays, given_values
+from xlatools.harness.arguments import Given, arrays_for_each, given_arrays
 from xlatools.harness.case import make_case
 from xlatools.harness.judge import Verdict, gravest, judge
 from xlatools.harness.options import RunOptions
@@ -339,12 +339,17 @@ def run(
 ) -> list[Array]:
     """Run a module, and return the arrays in its result.
 
-    `arrays` are the arrays in its parameters, in order. Their types and shapes must be exact;
+    `arrays` are its parameters in order, or the pytrees that hold them. Their types and shapes must be exact;
     plain numbers and lists take the parameter's type. With a `seed`, missing ones are generated.
     Replicas all get these arrays, or each its slice of a stack; replica 0's outputs come back.
     `stubs` says what custom calls mean, as `--stub` does.
     Raises InputError for a bad argument, and EngineError if the device fails.
     """
+    from xlatools.jobs.python_values import given_values, require_keywords
+
+    require_keywords(
+        module=False if module is None else module, device=device, seed=seed, timeout=timeout, xla=xla, stubs=stubs
+    )
     given = given_values(
         module, arrays, "pass seed=0 to generate the missing ones" if seed is None else None
     )
