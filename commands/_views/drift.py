@@ -106,7 +106,9 @@ def _show_scopes(console: Console, inside: Inside, top: int) -> None:
         if x in growing
     )
     headers = ["scope", ">in", ">out", ">paired"]
-    show_section(console, f"Relative error by scope: {paired}", headers, rows, len(scopes) - len(growing))
+    show_section(
+        console, f"Relative error by scope: {paired}", headers, rows, len(scopes) - len(growing)
+    )
 
 
 def _show_divergence(console: Console, found: Divergence) -> None:

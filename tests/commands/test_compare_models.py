@@ -3,8 +3,8 @@
 import io
 import shutil
 import subprocess
-import zipfile
 import sys
+import zipfile
 
 import jax
 import jax.numpy as jnp
@@ -153,8 +153,8 @@ def opcodes(found):
 
 def test_zero_tolerance_names_the_first_bits_that_differ(lowered):
     found = lowered(
-        (lambda x, y, z: jnp.tanh((x + y + z) * x), *[(64,)] * 3),
-        (lambda x, y, z: jnp.tanh((x + z + y) * x), *[(64,)] * 3),
+        (lambda x, y, z: jnp.tanh((x / 3 + y + z) * x), *[(64,)] * 3),
+        (lambda x, y, z: jnp.tanh((x / 3 + z + y) * x), *[(64,)] * 3),
         *("--atol", 0),
     )
     assert opcodes(found) == ["add", "add"] and found["first_divergence"]["in_bits"]
@@ -224,7 +224,7 @@ def layers(x, up, down, axis=None, fault=None):
 
 
 def split(fault):
-    mesh = jax.sharding.AbstractMesh((2, 2), ("data", "model"))
+    mesh = jax.sharding.AbstractMesh((2, 2), ("data", "model"), (jax.sharding.AxisType.Auto,) * 2)
     specs = jax.P("data"), jax.P(None, "model"), jax.P("model")
     function = jax.shard_map(
         lambda *arrays: layers(*arrays, "model", fault),
@@ -264,7 +264,17 @@ def test_a_large_module_is_ranked_on_samples_as_on_the_whole(cli, write):
       down = bf16[N] subtract(up, ks) ROOT y = bf16[N] sine(down) }"""
     x = np.linspace(-2, 2, 3 << 20).astype(jnp.bfloat16)
     np.save(path := write("x.npy", ""), x)
-    flags = "--arg", path, "--device", "reference", "--against", "f64", "--json", "-o", f"{path}.npz"
+    flags = (
+        "--arg",
+        path,
+        "--device",
+        "reference",
+        "--against",
+        "f64",
+        "--json",
+        "-o",
+        f"{path}.npz",
+    )
     found = cli("hlo", "run", write("a.hlo", module.replace("N]", f"{x.size}]")), *flags).json
     exact = np.sin(t := np.tanh(x.astype(float)))
     alone = np.sin((t + 30).astype(jnp.bfloat16).astype(float) - 30)

@@ -65,7 +65,9 @@ def _jitted(
         )
         result = function(*args, **kwargs)
         after = jax.tree.leaves_with_path((*args, kwargs)) if keeps_state else ()
-        changed = {jax.tree_util.keystr(at): x for at, x in after if is_array(x) and id(x) not in known}
+        changed = {
+            jax.tree_util.keystr(at): x for at, x in after if is_array(x) and id(x) not in known
+        }
         return (result, changed) if changed else result
 
     args, kwargs = tree.unflatten(x if y else None for x, y in zip(leaves, traced, strict=True))

@@ -348,7 +348,12 @@ def run(
     from xlatools.jobs.python_values import given_values, require_keywords
 
     require_keywords(
-        module=False if module is None else module, device=device, seed=seed, timeout=timeout, xla=xla, stubs=stubs
+        module=False if module is None else module,
+        device=device,
+        seed=seed,
+        timeout=timeout,
+        xla=xla,
+        stubs=stubs,
     )
     given = given_values(
         module, arrays, "pass seed=0 to generate the missing ones" if seed is None else None

@@ -111,17 +111,23 @@ def first_divergence(
         return Divergence(*extra, "a")
     if theirs and not ours and (extra := _extra(theirs, y, x)):
         return Divergence(*extra[::-1], "b")
-    return Divergence(
-        _maker(x, regions[0]), _maker(y, regions[1]), None, (), error(x.sample, y.sample)
-    )
+    if x.splits.is_partial and y.splits.is_partial:
+        return Divergence(x, y)
+    makers = _maker(x, regions[0]), _maker(y, regions[1])
+    return Divergence(*makers, shows_as=error(x.sample, y.sample))
 
 
 def _maker(node: Node, region: set[Node]) -> Node:
     """The instruction to name for a wrong value: no edge of a manual region, nor a term of a sum."""
     while node.is_edge and len(node.operands) == 1 and node.operands[0] in region:
         node = node.operands[0]
-    sums = (x for x in region if node.splits.is_partial and node in x.operands)
-    return next((x for x in sums if x.named is node.place), node)
+    parts = {node} if node.splits.is_partial else set()
+    for x in sorted(region, key=lambda x: x.number) if parts else ():
+        if not parts.isdisjoint(x.operands):
+            if x.computes:
+                return node if x.splits.is_partial else x
+            parts.add(x)
+    return node
 
 
 def _unpaired_before(

@@ -119,7 +119,7 @@ def _judged(
     measures: Measures,
 ) -> Compared:
     sides, notes, batch = list(runs), list(cases.notes), cases.batch
-    is_replay = not (options.names_device or options.against or options.xla or a.file == b.file)
+    is_replay = not (options.device or options.against or options.xla or a.file == b.file)
     if is_replay and cases.a.recorded is not None and cases.b.recorded is not None:
         is_one_case = cases.a.is_like(cases.b)
         sides = [
