@@ -97,7 +97,7 @@ def test_a_second_run_that_recorded_other_bits_is_a_mismatch(cli, models, tmp_pa
     np.save(changed, np.nextafter(output.astype("f"), np.float32(99)))
     with zipfile.ZipFile(first) as old, zipfile.ZipFile(second, "w") as new:
         for name in old.namelist():
-            new.writestr(name, changed.getvalue() if "results" in name else old.read(name))
+            new.writestr(name, changed.getvalue() if name == "results/0.npy" else old.read(name))
     found = cli("hlo", "compare", first, second, "--atol", 0, "--json").json
     assert found["comparison"]["mismatches"] == output.size and found["b"]["device"] == "recorded"
 
@@ -136,13 +136,13 @@ def test_a_kl_gate_needs_logits(cli, write):
 def lowered(cli, write):
     """Compares two functions, each lowered for arrays of its dimensions."""
 
-    def run(a, b, *flags):
+    def run(a, b, *flags, device="reference"):
         files = []
         for name, (function, *dims) in zip("ab", (a, b), strict=True):
             shapes = (jax.ShapeDtypeStruct(x, "f4") for x in dims)
             text = jax.jit(function).trace(*shapes).lower(lowering_platforms=("cpu",))
             files.append(write(f"{name}.mlir", text.as_text(debug_info=True)))
-        return cli("hlo", "compare", *files, "--device", "reference", "--json", *flags).json
+        return cli("hlo", "compare", *files, "--device", device, "--json", *flags).json
 
     return run
 
@@ -254,7 +254,7 @@ def test_a_fault_inside_a_shard_map_is_named(lowered, right, fault):
 
 
 def test_a_split_sum_is_where_the_bits_part(lowered):
-    found = lowered(PLAIN, split(None), "--atol", 0)
+    found = lowered(PLAIN, split(None), "--atol", 0, device="cpu")
     assert opcodes(found)[1] == "all-reduce" and found["first_divergence"]["scope"] == "layer_0"
 
 

@@ -257,8 +257,9 @@ class Recording:
         makers = (None if isinstance(y, tuple | None) else self._maker(y) for y in operands)
         given = [node.splits if node else Splits() for node in makers]
         if at.device and (tilings := at.device.tilings.get(id(x))):
-            cross = given[i].entering if x.target in ENTERING else given[i].leaving
-            return cross(tilings[i])
+            if x.target in ENTERING:
+                return given[i].entering(tilings[i], x.shape.arrays()[i].dims)
+            return given[i].leaving(tilings[i])
         op = at.latest
         if op and op.instruction is x and (any(map(any, given)) or op.role is Role.COLLECTIVE):
             splits = result_splits(op, given, i)

@@ -27,6 +27,8 @@ class Split(NamedTuple):
     """The product of the factors before it, in an axis that a reshape has merged."""
     tiles: tuple[int, ...] = ()
     """Which tile each partition holds. Empty for the batch."""
+    is_lone: bool = False
+    """True if a tile is one element thick, so that an axis of size 1 may stand for it."""
 
 
 class Splits(NamedTuple):
@@ -37,10 +39,14 @@ class Splits(NamedTuple):
     is_partial: bool = False
     """True if devices hold parts that are no tiles, such as the terms of a sum."""
 
-    def entering(self, tiling: Tiling) -> Splits:
-        """The splits of a shard of this array, in a manual region."""
+    def entering(self, tiling: Tiling, dims: Sequence[int]) -> Splits:
+        """The splits of a shard of this array with these dimensions, in a manual region."""
         indices = zip(*(at for _, (_, at) in sorted(tiling.places.items())), strict=True)
-        new = (Split(axis, 1, tiles) for axis, tiles in enumerate(indices) if any(tiles))
+        new = (
+            Split(axis, 1, tiles, dims[axis] == 1)
+            for axis, tiles in enumerate(indices)
+            if any(tiles)
+        )
         return self._replace(devices=(*self.devices, *new))
 
     def leaving(self, tiling: Tiling) -> Splits:
@@ -69,7 +75,7 @@ class Splits(NamedTuple):
     def shared(self, array: Array, share: Fraction) -> Array:
         """The array with only this share of its batch."""
         kept, count = share.as_integer_ratio()
-        for axis, outer, _ in self.batch:
+        for axis, outer, *_ in self.batch:
             before, size, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
             if array.size and not size % (outer * count):
                 rows = array.reshape(prod(before) * outer, count, -1)[:, :kept]
@@ -98,7 +104,9 @@ def result_splits(op: Op, operands: Sequence[Splits], index: int) -> Splits:
         devices, is_partial = list(_pooled(devices, groups)), False
         if isinstance(op, ReduceScatter | AllToAll) and op.dimensions:
             places = sorted((member, i) for group in groups for i, member in enumerate(group))
-            devices.append(Split(op.dimensions[0], 1, tuple(i for _, i in places)))
+            axis = op.dimensions[0]
+            is_lone = dims[axis] == (len(groups[0]) if isinstance(op, AllToAll) else 1)
+            devices.append(Split(axis, 1, tuple(i for _, i in places), is_lone))
     splits = Splits(tuple(batch), tuple(sorted(devices, key=lambda x: x[:2])), is_partial)
     if devices and not _is_grid(splits, dims):
         return Splits(splits.batch, (), True)
@@ -126,10 +134,9 @@ def _moved(op: Op, operand: int, split: Split) -> Split | None:
     start, before = prod(x.dims[: split.axis]) * split.outer, 1
     for axis, size in enumerate(op.shape.dims):
         is_last = axis == op.shape.rank - 1
-        if before * size > start or (before == start and size == x.dims[split.axis]) or is_last:
-            return (
-                Split(axis, start // before, split.tiles) if before and not start % before else None
-            )
+        if before * size > start or (before == start and split.is_lone) or is_last:
+            divides = before and not start % before
+            return split._replace(axis=axis, outer=start // before) if divides else None
         before *= size
     return None
 
