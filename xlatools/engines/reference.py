@@ -98,6 +98,8 @@ def interpret(
 
     if spread.is_plain:
         return Interpreted([make().run(each[0])], made)
+    from xlatools.passes.edit.regions import outside_regions
     from xlatools.reference.lockstep import run_in_lockstep
 
-    return Interpreted(run_in_lockstep(make, spread, each), made)
+    shared = outside_regions(module) if spread.is_global and spread.replicas == 1 else ()
+    return Interpreted(run_in_lockstep(make, spread, each, shared), made)

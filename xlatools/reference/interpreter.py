@@ -27,6 +27,8 @@ class Diverged(Exception):
 
 
 class Device(Peers, Protocol):
+    follows: bool
+    """True if it leaves what is outside manual regions to the first device, and so has no outputs."""
     tilings: dict[int, list[Tiling]]
     """For each edge of a manual region that has been reached, by the `id` of its instruction."""
 
@@ -85,6 +87,8 @@ class Interpreter(Context):
         try:
             with np.errstate(all="ignore"):
                 results = flatten(self.call(self.module.entry, values))
+                if self.device and self.device.follows:
+                    return []
                 outputs = [
                     self.finished(result, shape.dtype)
                     for result, shape in zip(results, signature.result.arrays(), strict=True)

@@ -1,7 +1,7 @@
 """The reference on several devices: an interpreter for each, which waits at every collective."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from xlatools.diagnostics import EngineError
@@ -18,24 +18,26 @@ from xlatools.ops.distributed.sharding import (
 from xlatools.ops.distributed.spread import Spread, require_simulable
 from xlatools.reference.interpreter import Interpreter
 from xlatools.text import listed
-from xlatools.values.deferred import Array, Value
+from xlatools.values.arrays import numpy_type, unflatten
+from xlatools.values.deferred import Array, Value, np
 from xlatools.values.shards import Tiling
 
 
 def run_in_lockstep(
-    make: Callable[[], Interpreter], spread: Spread, arguments: Each
+    make: Callable[[], Interpreter], spread: Spread, arguments: Each, shared: Collection[int] = ()
 ) -> list[list[Array]]:
     """The outputs for each of `spread.holders`, given the arguments of each.
 
     `make` gives interpreters of one and the same module. Sharding annotations change no values,
-    so only for a manual region must each partition of a global module run: each then computes
-    all that is outside the region for itself.
+    so only for a manual region must each partition of a global module run. The first alone then
+    evaluates the instructions whose `id`s are `shared`, unless the interpreters watch or change values.
     """
     first = make()
     grid = spread.grid if has_manual_regions(first.module) else spread.holders
     require_simulable(grid.devices)
     sharing = grid.devices // spread.copies
-    meetings = _Meetings(grid)
+    is_plain = type(first).step is Interpreter.step and not first.observer
+    meetings = _Meetings(grid, shared if is_plain and sharing > 1 else ())
     devices = [_Device(make() if i else first, i, meetings) for i in range(grid.devices)]
     outputs: list[list[Array]] = [[] for _ in devices]
 
@@ -65,17 +67,18 @@ class _Meeting:
     group: Sequence[int]
     brought: dict[int, Sequence[Array]] = field(default_factory=dict)
     dealt: dict[int, Sequence[Array]] | None = None
+    over: threading.Event = field(default_factory=threading.Event)
 
 
 class _Meetings:
     """Where devices wait for their groups. Once none can go on, that is a deadlock."""
 
-    def __init__(self, grid: Grid) -> None:
-        self.grid = grid
+    def __init__(self, grid: Grid, shared: Collection[int]) -> None:
+        self.grid, self.shared = grid, shared
         self.failure: BaseException | None = None
         self.tilings: dict[int, list[Tiling]] = {}
-        self._changed = threading.Condition()
-        self._open: dict[tuple[int, Sequence[int]], _Meeting] = {}
+        self._lock = threading.RLock()
+        self._open: dict[tuple[int, int], _Meeting] = {}
         self._waiting: dict[int, _Meeting] = {}
         self._finished: set[int] = set()
 
@@ -88,32 +91,35 @@ class _Meetings:
         arrays: Sequence[Array],
         deal: Callable[[Each], Each],
     ) -> _Meeting:
-        with self._changed:
-            meeting = self._open.setdefault((id(place), group), _Meeting(op, group))
+        with self._lock:
+            self.raise_failure()
+            key = id(place), group[0]
+            meeting = self._open.get(key) or self._open.setdefault(key, _Meeting(op, group))
             meeting.brought[device] = arrays
             self._waiting[device] = meeting
             if len(meeting.brought) == len(group):
-                del self._open[id(place), group]
+                del self._open[key]
                 dealt = deal([meeting.brought[member] for member in group])
                 meeting.dealt = dict(zip(group, dealt, strict=True))
                 for member in group:
                     del self._waiting[member]
-                self._changed.notify_all()
+                meeting.over.set()
             self._look_for_deadlock()
-            while meeting.dealt is None:
-                self.raise_failure()
-                self._changed.wait()
-            return meeting
+        meeting.over.wait()
+        self.raise_failure()
+        return meeting
 
     def finish(self, device: int) -> None:
-        with self._changed:
+        with self._lock:
             self._finished.add(device)
             self._look_for_deadlock()
 
     def fail(self, error: BaseException) -> None:
-        with self._changed:
-            self.failure = self.failure or error
-            self._changed.notify_all()
+        with self._lock:
+            if not self.failure:
+                self.failure = error
+                for meeting in self._waiting.values():
+                    meeting.over.set()
 
     def raise_failure(self) -> None:
         if self.failure:
@@ -147,7 +153,7 @@ class _Device:
         self._meetings = meetings
         self._place = interpreter.module.entry.root
         """The instruction that is being evaluated, which all interpreters share."""
-        self.tilings = meetings.tilings
+        self.tilings, self.follows = meetings.tilings, bool(device and meetings.shared)
         interpreter.device = self
 
     def exchange(
@@ -161,8 +167,10 @@ class _Device:
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         self._meetings.raise_failure()
         self._place = op.instruction
+        is_shared = id(op.instruction) in self._meetings.shared
         if op.opcode != "custom-call" or op.instruction.target not in ENTERING + LEAVING:
-            return self.interpreter.step(op, operands)
+            return self._shared(op, operands) if is_shared else self.interpreter.step(op, operands)
+        operands = self._from_first(op, operands) if is_shared else operands
         if id(op.instruction) not in self.tilings:
             self.tilings[id(op.instruction)] = self._read_tilings(op)
         cross = self._enter if op.instruction.target in ENTERING else self._leave
@@ -175,6 +183,23 @@ class _Device:
         ]
         return tuple(results) if op.shape.is_tuple else results[0]
 
+    def _shared(self, op: Op, operands: Sequence[Value]) -> Value:
+        """The other devices go on with blanks, except for what may steer a loop or a branch."""
+        shapes = op.shape.arrays()
+        if self.follows:
+            blanks = (np.broadcast_to(np.zeros((), numpy_type(x.dtype)), x.dims) for x in shapes)
+            value = unflatten(op.shape, blanks)
+        else:
+            value = self.interpreter.step(op, operands)
+        steers = any(x.is_scalar and not x.dtype.is_inexact for x in shapes)
+        return self._from_first(op, [value])[0] if steers else value
+
+    def _from_first(self, op: Op, values: Sequence[Value]) -> Sequence[Value]:
+        self._place = op.instruction
+        return self.exchange(
+            op, range(self.grid.devices), values, lambda each: [each[0]] * len(each)
+        )
+
     def _enter(self, op: Op, tiling: Tiling, x: Array, dims: Sequence[int]) -> Array:
         return tiling.shard(x, self.device % self.grid.partitions)
 
@@ -183,7 +208,8 @@ class _Device:
             return [[tiling.whole([shard for (shard,) in each], dims)]] * len(each)
 
         partition = self.device % self.grid.partitions
-        group = tuple(self.device - partition + i for i in tiling.places[partition][0])
+        group, first = tiling.places[partition][0], self.device - partition
+        group = tuple(first + i for i in group) if first else group
         return self.exchange(op, group, [x], join)[0]
 
     def _read_tilings(self, op: Op) -> list[Tiling]:

@@ -168,7 +168,9 @@ def _extra(nodes: Collection[Node], user: Node, other_user: Node) -> tuple[Node,
     """The last of the nodes, with the operand that stands in its place on the other side."""
     extra = max(nodes, key=lambda node: node.number)
     taken = (y for x in other_user.operands for y in (x.operands if x.splits.is_partial else [x]))
-    stand_ins = [x for x in taken if x.varies and form(x) == form(extra) and not x.splits.is_partial]
+    stand_ins = [
+        x for x in taken if x.varies and form(x) == form(extra) and not x.splits.is_partial
+    ]
     if user.named.instruction.opcode != other_user.named.instruction.opcode:
         return None
     best = min(stand_ins, key=lambda x: error(x.sample, extra.sample), default=None)

@@ -563,11 +563,6 @@ class Permute(Collective):
         if self.slice_sizes is not None:
             raise self.unsupported("the meaning of a collective-permute in place is not known")
 
-    @cached_property
-    def members(self) -> tuple[int, ...]:
-        grid = self.peers.grid
-        return self.ids.devices(range(self.ids.count(grid)), grid, self.peers.device)
-
     def deal(self, each: Each) -> Each:
         dealt: list[Sequence[Array]] = [[np.zeros_like(x) for x in each[0]]] * len(each)
         for source, target in self.groups:

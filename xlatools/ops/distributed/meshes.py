@@ -130,6 +130,7 @@ def spanned_axes(meshes: tuple[Mesh, ...], groups: Groups) -> tuple[str, ...]:
     return tuple(name for name, _ in best)
 
 
+@lru_cache(maxsize=256)
 def listed_groups(text: str) -> Groups:
     """The lists in `{{0,1},{2,3}}`."""
     text, one = bare(text), rf"\{{(?:{_LIST})?\}}"

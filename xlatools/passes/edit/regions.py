@@ -43,6 +43,29 @@ def local_computations(module: Module) -> set[str]:
     return {computation.name for computation in module.callees_first(called)}
 
 
+def outside_regions(module: Module) -> set[int]:
+    """The `id`s of what works on whole arrays: the outermost entrances, and what holds no region.
+
+    Constants and the making and parting of tuples are left out, since regions may use them too.
+    """
+    local, holding, found = local_computations(module), set[str](), set[int]()
+    for computation in module.callees_first([module.entry_name]):
+        inside = in_regions(computation)
+        for x in computation:
+            if x.target in ENTERING + LEAVING or not holding.isdisjoint(x.callees):
+                holding.add(computation.name)
+                is_outside = x.target in ENTERING
+            else:
+                is_outside = x.name not in inside and x.opcode not in (
+                    "constant",
+                    "tuple",
+                    "get-tuple-element",
+                )
+            if is_outside and computation.name not in local:
+                found.add(id(x))
+    return found if regions_are_whole(module) else set()
+
+
 def regions_are_whole(module: Module) -> bool:
     """Whether shards come only from entrances and go only to exits. XLA aborts if they do not."""
     return all(map(_is_whole, module.computations.values()))
