@@ -276,6 +276,20 @@ def large_reference(scratch, dumps):
     yield from (Row(*row) for row in rows_of("reference_speed", "large_rows"))
 
 
+def many_devices(scratch, dumps):
+    runs = []
+    for count in (1024, 128):
+        path = scratch / f"on{count}.hlo"
+        subprocess.run([sys.executable, HERE / "many_devices.py", str(count), path], check=True)
+        runs.append(
+            partial(seconds_and_megabytes, XLATOOLS, "hlo", "run", path, "--device", "reference")
+        )
+    for unit, ours, theirs in zip(("s", "MB"), *medians(3, *runs), strict=True):
+        yield Row(
+            "The reference on a `shard_map` over 1,024 devices", "over 128", ours, theirs, 10, unit
+        )
+
+
 def kernels(scratch, dumps):
     yield from (Row(*row) for row in rows_of("kernel_speed"))
 
@@ -332,6 +346,7 @@ GROUPS = {
         gigabyte,
         reference,
         large_reference,
+        many_devices,
         scaling,
         kernels,
     )
