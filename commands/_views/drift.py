@@ -59,7 +59,7 @@ def show_compared(console: Console, compared: Compared, top: int) -> None:
     if inside.divergence:
         _show_divergence(console, inside.divergence)
     elif not measures.gates and compared.verdict.comparison.status == "mismatch":
-        console.print("\nno pair of values inside differs by more than rounding")
+        console.print("\nno pair of values inside shows the difference")
         console.print("if a device is at fault, `hlo bisect` on each module finds out", style="dim")
     _show_scopes(console, inside, top)
 

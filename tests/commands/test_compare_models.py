@@ -281,3 +281,16 @@ def test_a_large_module_is_ranked_on_samples_as_on_the_whole(cli, write):
     wanted = np.linalg.norm(alone - exact) / np.linalg.norm(np.maximum(abs(alone), abs(exact)))
     first = found["ranking"]["instructions"][0]
     assert (first["instruction"], first["error"]) == ("up", pytest.approx(wanted, rel=0.02))
+
+
+def test_bits_that_differ_only_in_a_fusion_are_found(cli, write):
+    steps = " ".join(f"a{i + 1} = f32[64] maximum(a{i}, y)" for i in range(9))
+    file = write(
+        "a.hlo",
+        f"""ENTRY e {{ x = f32[64] parameter(0) y = f32[64] parameter(1) a0 = f32[64] add(x, y) {steps}
+        p = f32[64] multiply(a9, x) sum = f32[64] add(p, y) q = f32[64] abs(sum) ROOT z = f32[64] negate(q) }}""",
+    )
+    found = cli("hlo", "compare", file, file, "--against", "reference", "--atol", 0, "--json").json
+    if found["ok"]:
+        pytest.skip("this processor has no fused multiply-add")
+    assert found["first_divergence"]["a"]["instruction"] == "sum"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -115,6 +116,40 @@ def first_divergence(
         return Divergence(x, y)
     makers = _maker(x, regions[0]), _maker(y, regions[1])
     return Divergence(*makers, shows_as=error(x.sample, y.sample))
+
+
+def in_a_fusion(
+    a: Recording, b: Recording, partners: Mapping[Node, Node], wrong: Collection[int]
+) -> Divergence | None:
+    """Where the bits part, if that takes a fusion which showing every value has undone.
+
+    Each step shows one pair alone, and halves the longest chain that leads to a pair that differs.
+    """
+
+    @cache
+    def difference(x: Node) -> float | None:
+        ours, theirs = a.fused(x), b.fused(partners[x])
+        return None if have_same_bits(ours, theirs) else error(ours.sample, theirs.sample)
+
+    def is_candidate(x: Node) -> bool:
+        return x.computes and x in partners
+
+    def before(nodes: Iterable[Node]) -> list[Node]:
+        """The nearest candidates among these and what leads to them, the deepest first."""
+        passed = upstream(nodes := list(nodes), lambda x: not is_candidate(x))
+        found = {*nodes, *(y for x in passed for y in x.operands)} - passed
+        return sorted(found, key=lambda x: (-x.depth, x.number))
+
+    node, starts = None, [x for i in wrong if (x := a.outputs[i])]
+    while start := next((x for x in before(starts) if difference(x) is not None), None):
+        chain = [start]
+        while earlier := before(chain[-1].operands):
+            chain.append(earlier[0])
+        node = chain[bisect_left(chain, True, 1, key=lambda x: difference(x) is None) - 1]
+        starts = list(node.operands)
+    if node is None:
+        return None
+    return Divergence(node, partners[node], shows_as=difference(node), in_bits=True)
 
 
 def _maker(node: Node, region: set[Node]) -> Node:

@@ -13,7 +13,13 @@ from xlatools.harness.options import RunOptions
 from xlatools.harness.result import Result
 from xlatools.jobs.drift.batch import Batch
 from xlatools.jobs.drift.distance import error
-from xlatools.jobs.drift.divergence import Divergence, agree, first_divergence, have_same_bits
+from xlatools.jobs.drift.divergence import (
+    Divergence,
+    agree,
+    first_divergence,
+    have_same_bits,
+    in_a_fusion,
+)
 from xlatools.jobs.drift.growth import ScopeErrors, by_scope
 from xlatools.jobs.drift.kernel_lines import in_a_kernel
 from xlatools.jobs.drift.pairing import ALIKE, pair
@@ -87,6 +93,8 @@ def look_inside(
             alike = (i for i in wrong if got[i].shape == expected[i].shape)
             differences = {i: in_double(got[i]) - in_double(expected[i]) for i in alike}
             divergence = in_a_kernel(divergence, a, b, partners, differences)
+    if keeps_bits and not divergence and all(shows):
+        divergence = in_a_fusion(a, b, partners, wrong)
     shown = max(a, b, key=lambda side: len({node.place.scope for node in side.nodes}))
     if divergence and divergence.only_in:
         shown = a if divergence.only_in == "a" else b

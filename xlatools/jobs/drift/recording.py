@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import count
 from math import inf
@@ -165,7 +165,7 @@ class Recording:
         """
         sharing = spread_of(case.module).partitions if has_manual_regions(case.module) else 1
         self._watched, self._sharing = holder * sharing, sharing
-        self._batch, self._keeps_bits = batch, keeps_bits
+        self._device, self._batch, self._keeps_bits = device, batch, keeps_bits
         self._case, self._most, self._timeout = traceable(case), most, timeout
         self.module = evaluated_module(self._case)
         self._places = Places(case.module, self.module)
@@ -296,6 +296,18 @@ class Recording:
                             use(node, self._shared(node, node.splits.joined(shards.pop(node))))
 
         self._watch(case, kind, see, self._sharing)
+
+    def fused(self, node: Node) -> Node:
+        """The node with the device's value in a run that shows no other, and so keeps its fusions."""
+        if not (self._device and self._device.compiles):
+            return node
+        path, i = next(key for key, x in self._by_key.items() if x is node)
+        cut = node.place.computation, node.place.instruction.name
+        known, _ = next(device_values(self._device, self._case, self._timeout, {cut}))
+        alone = replace(node)
+        if (arrays := known.get(path, known.get((*path, i)))) is not None:
+            self._take(alone, self._shared(node, arrays[self._watched, ...]))
+        return alone
 
     def revisit(self, use: Callable[[Node, Array], None]) -> None:
         """Show `use` each node's whole array, as the reference computes it."""
