@@ -12,7 +12,7 @@ _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 """On one line, so that a stray quote in prose hides nothing below it."""
 _SKIPPED = rf"{_STRING}|//[^\n]*"
 _IS_PRETTY = re.compile(
-    r"(?m)\[unknown\]|^[ \t]*+(?:#loc\d* = (?!loc\()"
+    r"\n[ \t]*+(?:#loc\d* = (?!loc\()"
     r'|\}(?:\) : \(\) -> \(\))? (?:[\["<#]|(?!loc\()[^\n]*:\d+:\d))'
 )
 _BEFORE_LOCATION = re.compile(
@@ -43,7 +43,7 @@ _Parsed = tuple[str, int] | None
 
 def pretty_locations(text: str) -> Iterator[tuple[int, int, str]]:
     """The start and the end of each, and what MLIR would have printed without that option."""
-    if "func.func" not in text or not _IS_PRETTY.search(text):
+    if "func.func" not in text or not ("[unknown]" in text or _IS_PRETTY.search(f"\n{text}")):
         return
     at = 0
     while found := _BEFORE_LOCATION.search(text, at):

@@ -17,7 +17,8 @@ from xlatools.ir.reader import INSTRUCTION_LINE
 Edit = tuple[int, int, str]
 """The start and the end of some text, and what replaces it."""
 
-_COLOURS = r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|\N{SYMBOL FOR ESCAPE})\[[0-9;]*[mK]"
+_COLOUR_STARTS = ("\x1b", r"\x1b", r"\033", r"\u001b", "^[", "\N{SYMBOL FOR ESCAPE}")
+_COLOURS = rf"(?:{'|'.join(map(re.escape, _COLOUR_STARTS))})\[[0-9;]*[mK]"
 _INVISIBLE = "[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]"
 _ODD_SPACES = "[\N{NO-BREAK SPACE}\N{EN SPACE}-\N{HAIR SPACE}\N{NARROW NO-BREAK SPACE}]"
 _MODULE_START = re.compile(r"\b(?:HloModule |ENTRY |module [@{a]|func\.func )")
@@ -29,6 +30,7 @@ _MLIR_LINE = re.compile(
     r'%[\w#:]+ = "?(?:stablehlo|mhlo|chlo|func|sdy)\.|\bfunc\.func\b|\breturn %'
 )
 _MLIR_OPERATION = re.compile(r"stablehlo\.|mhlo\.custom_call|loc\(")
+_AS_PRINTED = re.compile(r"(?:#loc.*\n)*+module .*\n +(?:func\.func|sdy\.mesh) ")
 _FILECHECK = re.compile(r"(?://|;|#)\s*(?:RUN|CHECK[\w-]*|[A-Z][A-Z0-9_-]+)(?:\{\w+\})?:")
 
 
@@ -36,14 +38,15 @@ def cleaned(name: str, given: str) -> Source:
     source = Source(name, given)
     if given.startswith("HloModule") and given.isascii() and _is_plain(given):
         return source
-    source = _replaced(source, f"{_COLOURS}|{_INVISIBLE}", "")
-    source = _replaced(source, _ODD_SPACES, " ")
+    if not given.isascii() or any(escape in given for escape in _COLOUR_STARTS):
+        source = _replaced(source, f"{_COLOURS}|{_INVISIBLE}", "")
+        source = _replaced(source, _ODD_SPACES, " ")
     source = _replaced(source, r"\r(?!\n)", "\n")
     if "-&gt;" in source.text or "=&quot;" in source.text:
         source = _replaced(source, r"&(?:gt|lt|quot|amp|nbsp|#\d{1,3});", _entity)
     for _ in range(3):  # a repr may have been logged as JSON, and so on
         source = _edited(source, _unescaping(source.text))
-    if prefix := _line_prefix(source.text):
+    if not _AS_PRINTED.match(source.text) and (prefix := _line_prefix(source.text)):
         source = _replaced(source, f"(?m)^{prefix}", "")
     return _edited(source, pretty_locations(source.text))
 

@@ -158,7 +158,8 @@ def _own_aliases(text: str, previous: int, module: int) -> int:
 
 def _mlir_end(text: str, start: int, end: int) -> int:
     """Prose may follow the last closing brace; code that does is kept, for the parser to refuse."""
-    last = max((found.end() for found in _MLIR_END.finditer(text, start, end)), default=end)
+    near = max(text.rfind("\n}", start, end), start)
+    last = max((found.end() for found in _MLIR_END.finditer(text, near, end)), default=end)
     return end if re.search(r"(?m)^\s*(?:%\S+ =|func|return|\S*\})", text[last:end]) else last
 
 

@@ -10,6 +10,7 @@ Shapes that XLA parses but that mean nothing, such as the layout `{0,0}`, are re
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from operator import mul
@@ -35,6 +36,7 @@ _TOKEN = re.compile(
     re.DOTALL | re.ASCII,
 )
 _NAME = re.compile(r"(?:\(unknown\)\s*|%?([^:,()\[\]{}\ud800-\udfff]+)):")
+_USUAL_PART = re.compile(r"\w++\[[0-9,]*+\]\{[0-9,]*+\}(?=[,)])")
 _TYPES = {dtype.value: dtype for dtype in (*ARRAY_TYPES, DType.TOKEN, DType.OPAQUE)}
 _ATTRIBUTES = ("D", "T", "L", "#", "*", "E", "S", "SC", "P", "M")
 
@@ -155,6 +157,11 @@ class Parser:
             self.expect(")")
             return Shape.tuple_of(children)
         since = self.start
+        if type(self) is Parser and (usual := _USUAL_PART.match(self.text, since)):
+            with suppress(InputError):  # a large tuple repeats a few arrays
+                array, self.end = parse_hlo_shape(usual[0]), usual.end()
+                self.advance()
+                return array
         if self.accept("b"):
             array = self.bracketed(self.array)
             if not array.is_array:
