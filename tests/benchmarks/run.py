@@ -294,6 +294,10 @@ def kernels(scratch, dumps):
     yield from (Row(*row) for row in rows_of("kernel_speed"))
 
 
+def stablehlo(scratch, dumps):
+    yield from (Row(*row) for row in rows_of("stablehlo_speed"))
+
+
 def repeated(text, times):
     """A module that calls `times` renamed copies of the entry, with all that the entry calls."""
     module = load.loads(text)
@@ -343,6 +347,7 @@ GROUPS = {
         replay,
         server,
         reading,
+        stablehlo,
         gigabyte,
         reference,
         large_reference,

@@ -60,6 +60,34 @@ def test_operations_arrive_as_written(element, body, opcodes):
     assert [x.opcode for x in module.entry if x.opcode != "parameter"] == opcodes
 
 
+@pytest.mark.parametrize("locations", [False, True])
+def test_operations_that_a_model_repeats_arrive_as_written_too(locations):
+    def layer(x, z):
+        shifted = x.T[::-1] * 1.0 - x.max(0, keepdims=True)  # its broadcast is three instructions
+        x = jnp.where(x > 0, jnp.tanh(shifted @ x), x - x) + (jnp.float32(2) + jnp.float32(3))
+        return x / 8, jnp.sqrt(z) + x[0]
+
+    def model(x, z):
+        for i in range(40):
+            with jax.named_scope(f"layer_{i}"):
+                x, z = layer(x, z)
+        return jax.lax.fori_loop(0, 2, lambda _, y: layer(y, z)[0] + x, x), z
+
+    arguments = np.linspace(-1, 1, 16, dtype="f").reshape(4, 4), np.complex64([1, 1j, -2 + 1j, 3])
+    code = jax.jit(model).lower(*arguments).as_text(debug_info=locations)
+    module = loads(code)
+    for name in ("multiply", "subtract", "add", "sqrt", "transpose", "reverse"):
+        assert sum(x.opcode == name for x in module.instructions()) == code.count(f"hlo.{name} ")
+    assert "custom-call" not in module.opcodes
+    if locations:
+        dots = [module.origins.of(module.entry_name, x) for x in module.entry if x.opcode == "dot"]
+        assert [str(x.scope) for x in dots] == [f"layer_{i}" for i in range(40)]
+        assert {x.source.line for x in dots} == {layer.__code__.co_firstlineno + 2}
+    results = xlatools.run(module, *arguments, device="reference")
+    for got, wanted in zip(results, model(*map(jnp.asarray, arguments)), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-4)
+
+
 def test_sizes_that_are_computed_are_still_folded(cli):
     body = """%two = stablehlo.constant dense<2> : tensor<1xi32>
     %four = stablehlo.add %two, %two : tensor<1xi32>

@@ -8,17 +8,16 @@ from importlib.metadata import version
 
 from xlatools import limits
 from xlatools.diagnostics import EngineError, InputError, Note, Source, Span
-from xlatools.formats.converted import read_converted, unshielded
+from xlatools.formats.converted import read_shielded
 from xlatools.formats.exported import Exported
 from xlatools.formats.iree import without_iree
 from xlatools.formats.locations import with_readable_aliases, without_locations
 from xlatools.formats.symbolic import UNNAMED, Sizes, sizes_for, symbols_in
 from xlatools.ir import Instruction, Module
-from xlatools.ir.metadata import metadata_fields
 from xlatools.ir.original import Original
 from xlatools.ir.places import parameter_path, with_result_paths
 from xlatools.ir.ports import MEMORY_KINDS, layouts_header
-from xlatools.ir.strings import quote
+from xlatools.ir.strings import STRING, quote
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.passes.rewrite import each_instruction
 from xlatools.runtime.client import worker_for
@@ -30,9 +29,7 @@ from xlatools.text import braced, bytes_text, listed, shortened
 Reading = tuple[Module, tuple[Note, ...]]
 
 _PLATFORM_INDEX = "_platform_index"
-_FUNCTION = re.compile(
-    r'(?m)^[^/\n]*?\bfunc\.func (private |public |nested )?@([\w.$-]+|"[^"\n]*")'
-)
+_FUNCTION = re.compile(r'func\.func (private |public |nested )?@([\w.$-]+|"[^"\n]*")')
 _TENSOR = r"tensor<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>"
 _LOST = (
     r'(?:dense_resource<__elided__>|opaque<"(?:elided_large_const|_)", "0xDEADBEEF">|dense<\.\.\.>)'
@@ -41,6 +38,8 @@ _ELIDED = re.compile(
     rf'"?(?:stablehlo|mhlo)\.constant"?'
     rf"(?: {_LOST}|\(\) <?\{{value = {_LOST} : {_TENSOR}\}}>? : \(\) ->|) ?:? ({_TENSOR})"
 )
+_OWN_LOCATION = re.compile(rf', metadata=\{{(?:op_\w+={STRING} )*+source_file="-"[^}}]*+\}}')
+"""What has no location gets its position in the text that MLIR parsed, which it calls `-`."""
 _COUNTS = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
 _PLACEHOLDER = "xlatools.elided."
 _NOW_ARRAYS = (
@@ -88,11 +87,14 @@ def read_stablehlo(
         elided.append(Span(source, start + found.start(), start + found.end()))
         return f"stablehlo.custom_call @{_PLACEHOLDER}{len(elided) - 1}() : () -> {found[1]}"
 
-    if re.search(r"elided|0xDEADBEEF|<\.\.\.>", code):
+    if any(sign in code for sign in ("elided", "0xDEADBEEF", "<...>")):
         code = _ELIDED.sub(placeholder, code)
-    code = _entered_by(re.sub(r"(?m)^(\s*)func (?=(?:\w+ )?@)", r"\1func.func ", code), entry, name)
-    code = without_iree(code)
-    converted, original = _convert(with_readable_aliases(code), name, sizes)
+    if code.count("func ") > code.count(".func "):
+        code = re.sub(r"(?m)^(\s*)func (?=(?:\w+ )?@)", r"\1func.func ", code)
+    code = without_iree(_entered_by(code, entry, name))
+    converted, original = _convert(code, name, sizes)
+    if converted.text is None and (readable := with_readable_aliases(code)) != code:
+        converted, original = _convert(readable, name, sizes)
     if converted.text is None and (upgraded := _upgraded(code)) != code:
         code = upgraded
         converted, original = _convert(with_readable_aliases(code), name, sizes)
@@ -156,7 +158,7 @@ def _platform(converted: Converted, sizes: Sizes, platforms: Sequence[str] = ())
 
 def _module_of(converted: Converted, file: str, platform: str | None) -> Module:
     """XLA's conversion loses the counts of devices, the ports' layouts, and most of their names."""
-    module = unshielded(read_converted(converted.text or "", file))
+    module = read_shielded(_OWN_LOCATION.sub("", converted.text or ""), converted.samples, file)
     counts = {
         key: count
         for key, attribute in _COUNTS.items()
@@ -173,7 +175,6 @@ def _module_of(converted: Converted, file: str, platform: str | None) -> Module:
         )
     parameters = zip(module.entry.parameters, converted.parameters, strict=False)
     paths = {instruction.name: parameter.path for instruction, parameter in parameters}
-    module = each_instruction(module, _without_own_location)
     entry = module.entry
     named = {
         name: _with_path(entry.instructions[name], path) for name, path in paths.items() if path
@@ -204,14 +205,6 @@ def _layouts(module: Module, converted: Converted) -> dict[str, str]:
 
     *parameters, result = whole.map_leaves(laid_out).children
     return layouts_header(ProgramShape(tuple(parameters), result))
-
-
-def _without_own_location(instruction: Instruction) -> Instruction:
-    """What has no location gets its position in the text that MLIR parsed, which it calls `-`."""
-    metadata = instruction.attributes.get("metadata", "")
-    if '"-' in metadata and metadata_fields(metadata).get("source_file") == "-":
-        return instruction.dropping(["metadata"])
-    return instruction
 
 
 def _with_path(parameter: Instruction, path: str) -> Instruction:
@@ -276,7 +269,8 @@ def _as_elided(instruction: Instruction, spans: list[Span]) -> Instruction:
 
 def _entered_by(code: str, entry: str | None, file: str) -> str:
     """XLA enters by @main, so the chosen function takes that name."""
-    functions = {found[2].strip('"'): found[1] for found in _FUNCTION.finditer(code)}
+    headers = (_FUNCTION.search(line) for line in code.split("\n") if "func.func" in line)
+    functions = {x[2].strip('"'): x[1] for x in headers if x and "/" not in x.string[: x.start()]}
     if not functions or (entry is None and "main" in functions):
         return code
     if entry is None:

@@ -10,6 +10,12 @@ SHIELD = "xlatools.shield"
 HIDDEN = "xlatools.hidden."
 """With an opcode after it, the target of a custom call that stands for that opcode."""
 
+REPEATED = "xlatools.repeated."
+"""With `R.P` after it, the target of a custom call that stands for what gives result R of the samples.
+
+Its operands take the place of the samples' parameters from P on.
+"""
+
 REFUSED = "cannot run this quantised StableHLO: "
 """The start of a refusal that is ours, and not XLA's."""
 
@@ -96,3 +102,5 @@ class Converted(NamedTuple):
     """The release that read it."""
     quantised: Mapping[str, Quantisation] = {}
     """The parameters and results that are storage integers, by names such as `parameter 0`."""
+    samples: str | None = None
+    """The HLO of a function that has each of the repeated operations once."""

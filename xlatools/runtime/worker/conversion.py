@@ -48,14 +48,15 @@ def from_stablehlo(state: State, request: messages.FromStableHlo) -> Converted:
     with _memory_limit(request.memory_bytes), jaxlib_private.mlir_context(), ir.Location.unknown():
         try:
             module, ignored = mlir_reading.parse(request.code)
-            return _converted(module, request)._replace(
+            state.spent.append(module)
+            return _converted(state, module, request)._replace(
                 ignored=ignored, jaxlib=jaxlib_private.jaxlib_version()
             )
         except (ir.MLIRError, RuntimeError, ValueError) as error:
             return Converted(refusal=str(error))
 
 
-def _converted(module: Any, request: messages.FromStableHlo) -> Converted:
+def _converted(state: State, module: Any, request: messages.FromStableHlo) -> Converted:
     main = mlir_reading.Main(module)
     takes_platform = main.fix_platform(request.platform_index)
     main.name_arguments()
@@ -70,8 +71,13 @@ def _converted(module: Any, request: messages.FromStableHlo) -> Converted:
     if is_dynamic and request.sizes is None:
         return reply
     reply, module = reply._replace(ports=main.ports), main.with_sizes(request.sizes or {})
-    shield(module, fold_branches=takes_platform)
-    return reply._replace(text=jaxlib_private.stablehlo_to_hlo(mlir_reading.bytecode(module)))
+    if (samples := shield(module, fold_branches=takes_platform)) is not None:
+        reply = reply._replace(samples=_as_hlo(state, samples))
+    return reply._replace(text=_as_hlo(state, module))
+
+
+def _as_hlo(state: State, module: Any) -> str:
+    return jaxlib_private.stablehlo_to_hlo(mlir_reading.bytecode(module), state.spent)
 
 
 @contextmanager

@@ -76,15 +76,20 @@ def hlo_to_stablehlo(proto: bytes) -> bytes:
 
 def proto_to_hlo(proto: bytes) -> str:
     """HLO text, with all its constants, for an HloModuleProto."""
+    return _with_constants(_hlo.HloModule.from_serialized_hlo_module_proto(proto))
+
+
+def _with_constants(module: Any) -> str:
     printing = _hlo.HloPrintOptions()
     printing.print_large_constants = True
-    return str(_hlo.HloModule.from_serialized_hlo_module_proto(proto).to_string(printing))
+    return str(module.to_string(printing))
 
 
-def stablehlo_to_hlo(code: str | bytes) -> str:
-    """HLO text, with all its constants and its metadata, for StableHLO text or bytecode."""
+def stablehlo_to_hlo(code: str | bytes, spent: list[Any]) -> str:
+    """HLO text, with all its constants and its metadata. `spent` gets what is left to free."""
     computation = _jax.mlir.mlir_module_to_xla_computation(code, False, False)
-    return proto_to_hlo(computation.as_serialized_hlo_module_proto())
+    spent += computation, (module := computation.as_hlo_module())
+    return _with_constants(module)
 
 
 def refine_shapes(code: bytes) -> bytes:

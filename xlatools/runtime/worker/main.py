@@ -49,6 +49,7 @@ def main(requests: int, replies: int, lifeline: int) -> None:
             reply = "error", _engine_error(error, state.doing)
         wire.send(replies, reply)
         del request, reply
+        state.spent.clear()
 
 
 def load_handlers(with_jax: bool = False) -> Callable[[type], Callable[..., object]]:

@@ -3,14 +3,18 @@
 The converter folds constants and simplifies, with no way to turn that off, and a fault there would
 reach the reference too. It cannot see through a custom call, so every operand goes through one.
 `formats/converted.py` takes them out of the HLO again.
+
+An operation is thus converted without regard to its neighbours. So one that a model repeats is
+converted only once, as a sample, and a custom call takes its place everywhere.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jaxlib.mlir import ir
 
-from xlatools.runtime.protocol.stablehlo import HIDDEN, SHIELD
+from xlatools.runtime.protocol.stablehlo import HIDDEN, REPEATED, SHIELD
 
 _SIZES_FROM = {
     "dynamic_broadcast_in_dim": 1,
@@ -34,6 +38,17 @@ _COMPLEX_OPCODES = {
 }
 """The converter would replace these with formulas in real numbers."""
 
+_USUAL = """abs add and bitcast_convert broadcast_in_dim clamp compare concatenate convert convolution
+    cosine divide dot_general dynamic_slice dynamic_update_slice exponential gather iota log
+    log_plus_one logistic maximum minimum multiply negate not or pad power reduce_precision remainder
+    reshape reverse rsqrt select shift_left shift_right_logical sine slice sqrt subtract tanh
+    transpose xor"""
+_SELF_CONTAINED = frozenset(f"stablehlo.{name}" for name in _USUAL.split())
+"""The usual operations whose HLO follows from their types and attributes alone."""
+
+_WORTH_SAMPLING = 300
+"""The repeats that pay for a second conversion."""
+
 
 def operations(parent: Any) -> Iterator[Any]:
     """Every operation inside one. They may be changed meanwhile, but only the present one erased."""
@@ -47,26 +62,116 @@ def operations(parent: Any) -> Iterator[Any]:
     return iter(found)
 
 
-def shield(module: Any, *, fold_branches: bool = False) -> None:
-    """With `fold_branches`, a `case` on a constant may still be replaced by its branch."""
+def shield(module: Any, *, fold_branches: bool = False) -> Any:
+    """Gives the module of the samples, or None if there are none.
+
+    With `fold_branches`, a `case` on a constant may still be replaced by its branch.
+    """
     ops = list(operations(module))
-    sizing = _feeding_sizes(ops, fold_branches)
-    shields: dict[tuple[Any, Any], Any] = {}
+    others = [op for op in ops if op.name not in _SELF_CONTAINED]
+    sizing, alone = _feeding_sizes(others, fold_branches), _standing_alone(others)
+    ops = [op for op in ops if op not in sizing] if sizing else ops
     with ir.Location.unknown():
+        repeats, ops = _repeats(ops, alone)
+        samples = _samples(group[0] for group in repeats) if repeats else None
+        ops = list(_merging_constants(ops)) if repeats else ops
+        opaque = _replace_repeats(repeats)
+        shields: dict[tuple[Any, Any], Any] = {}
         for op in ops:
-            if op in sizing or _must_stand_alone(op):
-                continue
-            operands = list(op.operands)
-            for i, value in enumerate(operands[: _first_size(op, fold_branches)]):
-                if not _is_plain(value.type):
+            operands = [] if op in alone else list(op.operands)
+            seen = set()
+            for i, value in enumerate(operands and operands[: _first_size(op, fold_branches)]):
+                is_again = value in seen  # as in x - x
+                seen.add(value)
+                if (value in opaque and not is_again) or not _is_plain(value.type):
                     continue
                 key = op.block, value
-                if key not in shields or value in operands[:i]:  # as in x - x
+                if key not in shields or is_again:
                     shields[key] = _call(SHIELD, [value], [value.type], op).result
                 op.operands[i] = shields[key]
         for op in ops:
-            if op not in sizing and (instruction := _hidden_as(op)):
+            if instruction := _hidden_as(op):
                 _hide(op, instruction)
+    if samples is not None:
+        shield(samples)
+    return samples
+
+
+def _repeats(ops: list[Any], alone: set[Any]) -> tuple[list[list[Any]], list[Any]]:
+    """The groups of operations that differ only in their operands and locations, and the rest."""
+    forms = defaultdict(list)
+    for op in ops:
+        if (name := op.name) in _SELF_CONTAINED and not (alone and op in alone):
+            attributes = op.attributes
+            named = [attributes[i] for i in range(len(attributes))]
+            types = op.result.type, *[value.type for value in op.operands]
+            forms[name, types, *[(x.name, x.attr) for x in named]].append(op)
+    groups = [
+        group
+        for (_, types, *named), group in forms.items()
+        # An attribute of a dialect, such as a sharding, may depend on the rest of the module.
+        if len(group) > 1 and all(map(_is_plain, types)) and all("." not in x for x, _ in named)
+    ]
+    if sum(map(len, groups)) - len(groups) < _WORTH_SAMPLING:
+        return [], ops
+    grouped = {id(op) for group in groups for op in group}
+    return groups, [op for op in ops if id(op) not in grouped]
+
+
+def _merging_constants(ops: list[Any]) -> Iterator[Any]:
+    """The converter merges equal ones too, but slowly. Two are left, for it to merge their lines."""
+    equal: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
+    for op in ops:
+        if op.name == "stablehlo.constant" and len(op.attributes) == 1:
+            kept = equal[op.block, op.attributes["value"]]
+            if len(kept) == 2:
+                op.result.replace_all_uses_with(kept[0].result)
+                op.erase()
+                continue
+            kept.append(op)
+        yield op
+
+
+def _samples(ops: Iterable[Any]) -> Any:
+    """A module whose function applies each operation to parameters of its own."""
+    module, results = ir.Module.create(), []
+    main = ir.Operation.create("func.func", regions=1, ip=ir.InsertionPoint(module.body))
+    block = main.regions[0].blocks.append()
+    with ir.InsertionPoint(block):
+        for op in ops:
+            operands = [block.add_argument(x.type, ir.Location.unknown()) for x in op.operands]
+            attributes = {name: op.attributes[name] for name in op.attributes}
+            with op.location:
+                results += ir.Operation.create(
+                    op.name, [op.result.type], operands, attributes
+                ).results
+        ir.Operation.create("func.return", operands=results)
+    signature = ir.FunctionType.get(block.arguments.types, [x.type for x in results])
+    main.attributes["sym_name"] = ir.StringAttr.get("main")
+    main.attributes["function_type"] = ir.TypeAttr.get(signature)
+    return module
+
+
+def _replace_repeats(groups: list[list[Any]]) -> set[Any]:
+    """Gives the results of the calls that take their place."""
+    results, parameter = set(), 0
+    for number, group in enumerate(groups):
+        attributes = {"call_target_name": ir.StringAttr.get(f"{REPEATED}{number}.{parameter}")}
+        types = [group[0].result.type]
+        parameter += len(group[0].operands)
+        for op in group:
+            result = ir.Operation.create(
+                "stablehlo.custom_call",
+                types,
+                list(op.operands),
+                attributes,
+                loc=op.location,
+                ip=ir.InsertionPoint(op),
+            ).result
+            op.result.replace_all_uses_with(result)
+            op.erase()
+            results.add(result)
+    return results
 
 
 def _first_size(op: Any, fold_branches: bool) -> int | None:
@@ -97,12 +202,16 @@ def _feeding_sizes(ops: list[Any], fold_branches: bool) -> set[Any]:
     return found
 
 
-def _must_stand_alone(op: Any) -> bool:
+def _standing_alone(ops: list[Any]) -> set[Any]:
     """The body of an asynchronous operation is one operation and no more."""
-    parent = op.parent
-    return parent is not None and (
-        parent.name.endswith(".async_start") or "execution_thread" in parent.attributes
-    )
+    return {
+        inner.operation
+        for op in ops
+        if op.regions and (op.name.endswith(".async_start") or "execution_thread" in op.attributes)
+        for region in op.regions
+        for block in region
+        for inner in block
+    }
 
 
 def _is_plain(kind: Any) -> bool:

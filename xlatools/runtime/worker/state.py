@@ -26,6 +26,8 @@ class State:
         """Arrays, executables and timed programs, by the numbers that the client chose."""
         self.reports: list[Any] = []
         """What the latest run gave to its program's listener."""
+        self.spent: list[Any] = []
+        """What takes long to free, and so is freed after the reply has gone."""
         self.member: Member | None = None
         self.rounds = count()
         """Numbers the exchanges with the cluster's other processes."""
