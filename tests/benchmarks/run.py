@@ -36,7 +36,7 @@ class Row(NamedTuple):
     peer: str
     ours: float
     theirs: float
-    bound: float
+    bound: float | None
     unit: str = "s"
 
 
@@ -290,6 +290,11 @@ def many_devices(scratch, dumps):
         )
 
 
+def survey(scratch, dumps):
+    for function in ("commands", "functions"):
+        yield from (Row(*row) for row in rows_of("survey", function))
+
+
 def kernels(scratch, dumps):
     yield from (Row(*row) for row in rows_of("kernel_speed"))
 
@@ -354,6 +359,7 @@ GROUPS = {
         many_devices,
         scaling,
         kernels,
+        survey,
     )
 }
 
@@ -382,11 +388,12 @@ def main():
         for name in options.only:
             for row in GROUPS[name](scratch, dumps):
                 ratio = row.ours / row.theirs
-                missed |= ratio > row.bound
+                is_missed = bool(row.bound and ratio > row.bound)
+                missed |= is_missed
                 figures = " | ".join(
                     f"{float(f'{x:.3g}'):g} {row.unit}" for x in (row.ours, row.theirs)
                 )
-                bound = f"{row.bound:g}{' (missed)' * bool(ratio > row.bound)}"
+                bound = f"{row.bound:g}{' (missed)' * is_missed}" if row.bound else ""
                 print(
                     f"| {row.work} | {row.peer} | {figures} | {ratio:.3g} | {bound} |", flush=True
                 )

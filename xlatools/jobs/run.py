@@ -362,4 +362,4 @@ def run(
     options = RunOptions(
         device=device, seed=seed or 0, timeout=timeout, xla=flags, stubs=StubOptions.of(stubs)
     )
-    return list(Runner(options).run(module, given).outputs)
+    return list(Runner(options).repeating().run(module, given).outputs)

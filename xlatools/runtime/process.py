@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 import signal
@@ -47,6 +48,9 @@ class Process:
         """A log that is both kept and shown appears when the process ends."""
         fill_standard_streams()
         requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
+        with suppress(AttributeError, OSError):  # on Linux, large arrays then cross in fewer turns
+            for end, _ in (requests, replies):
+                fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, 1 << 18)
         theirs = (requests[0], replies[1], lifeline[0])
         self.requests, self.replies, self._lifeline = requests[1], replies[0], lifeline[1]
         os.set_blocking(self.requests, False)

@@ -42,7 +42,8 @@ _GRAVITY: tuple[Status, ...] = (
 _WORST = 5
 _MASK, _GAP = 1000, 100
 """Magnitudes from the first up are outliers if they are the second times all smaller ones."""
-_CHUNK = 1 << 20
+_SAMPLE, _CHUNK = 1 << 20, 1 << 15
+"""The elements that tell an array's scale, and those whose temporaries stay in the cache."""
 _DEFAULTS = {  # rtol, and atol as a share of the typical magnitude
     DType.F64: (1e-11, 1e-12),
     DType.F32: (1e-4, 1e-5),
@@ -278,7 +279,7 @@ def default_bounds(expected: Array) -> Bounds:
 
 def _typical_magnitude(array: Array) -> float:
     """The median of the distinct magnitudes, apart from masks and other large outliers."""
-    sample = array.reshape(-1)[:: 1 + 2 * (array.size // _CHUNK)]
+    sample = array.reshape(-1)[:: 1 + 2 * (array.size // _SAMPLE)]
     with np.errstate(all="ignore"):
         sizes = np.abs(in_double(sample))
         sizes = np.unique(sizes[np.isfinite(sizes) & (sizes > 0)])
