@@ -60,7 +60,7 @@ def _donation(module: Module) -> Iterator[Advice]:
     splits = {(str(shape), _mesh_axes(parameter)) for parameter, shape in arguments}
     results = entry.operands(entry.root) if entry.root.opcode == "tuple" else []
     outputs: Counter[str] = Counter()
-    writers = defaultdict(list)
+    written = defaultdict(set)
     for path, shape in module.signature.result.indexed_leaves():
         result = results[path[0]] if path and path[0] < len(results) else entry.root
         stated = _behind_views(result, entry, until=_RESULT_SHARDING)
@@ -69,9 +69,13 @@ def _donation(module: Module) -> Iterator[Advice]:
         )
         if shape.is_array and path not in donated and is_split_alike:
             outputs[str(shape)] += not shape.layout.memory_space
-            writer = _behind_views(result, entry)
-            for x in entry.operands(writer):
-                writers[_behind_views(x, entry).name, str(shape)].append((writer, x.name))
+            written[_behind_views(result, entry).name].add(str(shape))
+    overwritten = defaultdict(list)  # for each argument, the writers of an output that read it
+    for name, shapes in written.items():
+        writer = entry.instructions[name]
+        for x in () if facts(writer.opcode).is_control_flow else entry.operands(writer):
+            if str((source := _behind_views(x, entry)).shape) in shapes:
+                overwritten[source.name].append((writer, x.name))
     names, total, copied = [], 0, 0
     for parameter, shape in arguments:
         if outputs[str(shape)] > 0:
@@ -79,7 +83,7 @@ def _donation(module: Module) -> Iterator[Advice]:
             start = _ARGUMENT.match(parameter_path(parameter) or "")
             names.append((start and start[0]) or parameter.name)
             total += sizes(shape)[1]
-            readers = writers[parameter.name, str(shape)]
+            readers = overwritten[parameter.name]
             if not all(_can_overwrite(module, x, {name}) for x, name in readers):
                 copied = max(copied, sizes(shape)[1])  # such copies take turns in one buffer
     if names:
@@ -120,7 +124,7 @@ def _can_overwrite(module: Module, x: Instruction, operands: Collection[str]) ->
         return True
     return (
         kind.elementwise
-        or kind.role in (Role.VIEW, Role.CONTROL)
+        or kind.role is Role.VIEW
         or x.opcode in ("copy", "reshape")
         or (kind.updates_in_place and places == [0])
         or "output_to_operand_aliasing" in x.attributes
@@ -218,7 +222,7 @@ def _activations(module: Module, peak: Peak, layers: Layers) -> Iterator[Advice]
         elif checkpoints and checkpoints.exist:
             text = (
                 f"activations are kept outside the checkpoints{where}: "
-                "a jax.checkpoint around that code computes them again instead"
+                "checkpoints that cover every layer whole compute them again instead"
             )
         else:
             text = (
