@@ -39,7 +39,7 @@ def check(
     other, against = (against, None) if callable(against) else (None, against)
     hint = "if it is meant for the function, bind it with functools.partial"
     require_keywords(hint, against=against, finite=finite, forbid=forbid, device=device)
-    require_keywords(hint, target=target, atol=atol, rtol=rtol, stubs=stubs)
+    require_keywords(hint, target=target, atol=atol, rtol=rtol)
     options = RunOptions(device=device, against=against, atol=atol, rtol=rtol, finite=finite)
     options = replace(options, stubs=StubOptions.of(stubs))
     budget = Budget.parse(

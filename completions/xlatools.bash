@@ -30,13 +30,14 @@ _xlatools() {
             esac ;;
         'xlatools bench collective')
             words='all-reduce all-gather reduce-scatter all-to-all collective-permute'
-            options='--help --min-bytes --max-bytes --factor --type --replicas --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --processes --coordinator --process-id --cluster --json --verbose -v'
+            options='--help --min-bytes --max-bytes --factor --type --replicas --sweep --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --processes --coordinator --process-id --cluster --json --verbose -v'
             case "$previous" in
                 --min-bytes) words='' ;;
                 --max-bytes) words='' ;;
                 --factor) words='' ;;
                 --type) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
                 --replicas) words='' ;;
+                --sweep) words='' ;;
                 --runs) words='' ;;
                 --time) words='' ;;
                 --launches) words='' ;;
@@ -243,7 +244,7 @@ _xlatools() {
             esac ;;
         'xlatools hlo compare')
             words=''
-            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --runs --depth --top --plot --json --verbose -v'
+            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --logits --max-error --max-kl --conclusive --runs --depth --top --plot --json --verbose -v'
             case "$previous" in
                 --inputs) words='random edge positive' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -251,7 +252,7 @@ _xlatools() {
             esac ;;
         'xlatools hlo compile')
             words=''
-            options='--help --target --timeout --xla --cpu-devices --seed --against --atol --rtol --list-targets --output -o --passes --passes-dir --max-flops --max-memory --forbid --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --json --verbose -v'
+            options='--help --target --timeout --xla --cpu-devices --seed --against --atol --rtol --list-targets --output -o --passes --passes-dir --profile --top --max-flops --max-memory --forbid --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --json --verbose -v'
             case "$previous" in
                 --target) words='cpu gpu tpu tpu:v2:2x2 tpu:v3:2x2 tpu:v4:2x2x1 tpu:v5e:2x2 tpu:v5p:2x2x1 tpu:v6e:2x2 tpu:7x:2x2x1 gpu:a100 gpu:a100-40gb gpu:a100-pcie gpu:a6000 gpu:h100 gpu:h100-pcie gpu:h200 gpu:b200 gpu:b300 gpu:gb200 gpu:gb300 gpu:rtx-pro-6000' ;;
                 --inputs) words='random edge positive' ;;

@@ -39,7 +39,7 @@ def compare(
     given, the other is 0. The outputs in `skip` are not comparable.
     """
     require_keywords(atol=atol, rtol=rtol, skip=skip, module=module, arguments=arguments)
-    require_keywords(device=device, timeout=timeout, stubs=stubs)
+    require_keywords(device=device, timeout=timeout)
     got, expected, paths = compared_arrays(got, expected)
     if module is None:
         if arguments is not None or device is not None or stubs:

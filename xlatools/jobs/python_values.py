@@ -24,7 +24,6 @@ _KEYWORDS: dict[str, tuple[Any, str]] = {
     "finite": (bool, "True or False"),
     "seed": (Integral, "an integer"),
     "xla": (Mapping, "a dict of compile options"),
-    "stubs": (Mapping, "a dict, by the targets of custom calls"),
     "skip": (list | tuple | set | frozenset | range, "a list of outputs' numbers"),
     "forbid": (str | list | tuple | set | frozenset, "an opcode, or a list of them"),
     "arguments": (Collection, "a list of arrays or pytrees"),

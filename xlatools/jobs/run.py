@@ -353,7 +353,6 @@ def run(
         seed=seed,
         timeout=timeout,
         xla=xla,
-        stubs=stubs,
     )
     given = given_values(
         module, arrays, "pass seed=0 to generate the missing ones" if seed is None else None
