@@ -24,6 +24,8 @@ def main() -> None:
     # A command makes many objects and few cycles, so collecting often would only cost time.
     gc.set_threshold(200_000)
     runtime.is_command = True
+    if "--json" not in words:
+        runtime.wanted_later.append("rich.console")
     from ._cli.invoke import run_program
 
     run_program(words)

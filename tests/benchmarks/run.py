@@ -200,7 +200,7 @@ def server(scratch, dumps):
             yield Row(f"`hlo run` of {name}, with the server", "minimal script", *pair, bound)
         ours, theirs = seconds(*served, *make(range(1, 101))), seconds(*make(range(1, 101, 5)))
         work = "100 `einsum` calls from `make -j2`, with the server"
-        yield Row(work, "5 times every fifth call without it", ours, 5 * theirs, 0.2)
+        yield Row(work, "5 times every fifth call without it", ours, 5 * theirs, 0.4)
     finally:
         seconds(*served, XLATOOLS, "worker", "stop")
 

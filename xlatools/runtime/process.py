@@ -12,12 +12,14 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import IO, TYPE_CHECKING, Any
 
+from xlatools import runtime
 from xlatools.diagnostics import EngineError, XlatoolsError
 from xlatools.runtime.launch import Launch
 from xlatools.runtime.protocol import wire
-from xlatools.runtime.protocol.messages import LOADING, VERSION, R, Request, Settings, Start
+from xlatools.runtime.protocol.messages import LOADING, VERSION, R, Request, Run, Settings, Start
 from xlatools.runtime.streams import fill_standard_streams
 from xlatools.text import shortened
 
@@ -126,6 +128,8 @@ def exchange(
         for process, request in zip(processes, requests or (), strict=False):
             process.stage = "receiving the request"
             wire.send(process.requests, request, deadline)
+        while runtime.wanted_later and requests and isinstance(requests[0], Run):
+            import_module(runtime.wanted_later.pop())
         while busy:
             for descriptor in wire.ready(busy, deadline):
                 process = busy[descriptor]

@@ -10,7 +10,6 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  # jaxlib would load it in the first transfer, which may be timed
 import numpy as np
 from jaxlib import _hlo, _jax, version, xla_client
 from jaxlib.mlir import ir
@@ -214,6 +213,11 @@ def parameter_layouts(executable: Any) -> list[Any]:
     from jax.experimental.layout import Layout
 
     return [Layout.from_pjrt_layout(layout) for layout in executable.get_parameter_layouts()]
+
+
+def prepare_transfers() -> None:
+    """Import what the first transfer would. With some releases of NumPy that takes 0.4 s."""
+    import_module("ml_dtypes")
 
 
 def _copied_to(devices: Sequence[Any], memory_kind: str | None = None) -> Any:

@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import time
 import traceback
 from collections.abc import Callable
 
@@ -34,6 +35,7 @@ def main(requests: int, replies: int, lifeline: int) -> None:
         os._exit(1)
     state = State(replies)
     wire.send(replies, ("result", None))
+    _use_spare_time(requests)
     while True:
         try:
             request = wire.receive(requests)
@@ -60,6 +62,16 @@ def load_handlers(with_jax: bool = False) -> Callable[[type], Callable[..., obje
             jax_loading.import_jax()
         from xlatools.runtime.worker.handlers import handler_of
     return handler_of
+
+
+def _use_spare_time(requests: int) -> None:
+    """If the parent is not waiting yet, it started the worker early, to run something."""
+    from xlatools.runtime.worker import jaxlib_private
+
+    try:
+        wire.ready([requests], time.monotonic() + 0.002)
+    except TimeoutError:
+        jaxlib_private.prepare_transfers()
 
 
 def _is_unsupported(error: Exception) -> bool:

@@ -79,6 +79,7 @@ class _Loaded:
 
 
 def load(state: State, request: messages.LoadTimed) -> list[float]:
+    jaxlib_private.prepare_transfers()
     loaded = state.held[request.number] = _Loaded(state, request.program, request.arguments)
     return _slowest(state, [loaded.compile_s, loaded.transfer_s, *loaded.time(1)])
 
