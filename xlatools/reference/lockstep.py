@@ -78,7 +78,7 @@ class _Meetings:
         self.failure: BaseException | None = None
         self.tilings: dict[int, list[Tiling]] = {}
         self._lock = threading.RLock()
-        self._open: dict[tuple[int, int], _Meeting] = {}
+        self._open: dict[tuple[object, int], _Meeting] = {}
         self._waiting: dict[int, _Meeting] = {}
         self._finished: set[int] = set()
 
@@ -86,14 +86,14 @@ class _Meetings:
         self,
         device: int,
         op: Op,
-        place: Instruction,
+        place: object,
         group: Sequence[int],
         arrays: Sequence[Array],
         deal: Callable[[Each], Each],
     ) -> _Meeting:
         with self._lock:
             self.raise_failure()
-            key = id(place), group[0]
+            key = place, group[0]
             meeting = self._open.get(key) or self._open.setdefault(key, _Meeting(op, group))
             meeting.brought[device] = arrays
             self._waiting[device] = meeting
@@ -151,8 +151,8 @@ class _Device:
     def __init__(self, interpreter: Interpreter, device: int, meetings: _Meetings) -> None:
         self.interpreter, self.device, self.grid = interpreter, device, meetings.grid
         self._meetings = meetings
-        self._place = interpreter.module.entry.root
-        """The instruction that is being evaluated, which all interpreters share."""
+        self._place: object = None
+        """The instruction that is being evaluated, which all interpreters share; and an edge's array."""
         self.tilings, self.follows = meetings.tilings, bool(device and meetings.shared)
         interpreter.device = self
 
@@ -166,7 +166,7 @@ class _Device:
 
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         self._meetings.raise_failure()
-        self._place = op.instruction
+        self._place = id(op.instruction)
         is_shared = id(op.instruction) in self._meetings.shared
         if op.opcode != "custom-call" or op.instruction.target not in ENTERING + LEAVING:
             return self._shared(op, operands) if is_shared else self.interpreter.step(op, operands)
@@ -175,12 +175,12 @@ class _Device:
             self.tilings[id(op.instruction)] = self._read_tilings(op)
         cross = self._enter if op.instruction.target in ENTERING else self._leave
         shapes = op.shape.children if op.shape.is_tuple else [op.shape]
-        results = [
-            cross(op, tiling, x, shape.dims) if shape.is_array else None
-            for tiling, x, shape in zip(
-                self.tilings[id(op.instruction)], operands, shapes, strict=True
-            )
-        ]
+        results = []
+        for tiling, x, shape in zip(
+            self.tilings[id(op.instruction)], operands, shapes, strict=True
+        ):
+            self._place = id(op.instruction), len(results)
+            results.append(cross(op, tiling, x, shape.dims) if shape.is_array else None)
         return tuple(results) if op.shape.is_tuple else results[0]
 
     def _shared(self, op: Op, operands: Sequence[Value]) -> Value:
@@ -195,7 +195,7 @@ class _Device:
         return self._from_first(op, [value])[0] if steers else value
 
     def _from_first(self, op: Op, values: Sequence[Value]) -> Sequence[Value]:
-        self._place = op.instruction
+        self._place = id(op.instruction)
         return self.exchange(
             op, range(self.grid.devices), values, lambda each: [each[0]] * len(each)
         )
