@@ -72,8 +72,9 @@ def _show_metrics(console: Console, metrics: Sequence[Metric]) -> None:
         figures = [f"relative error {x.relative_error:.3g}"]
         figures += [] if x.cosine is None else [f"cosine {x.cosine:.6g}"]
         figures += [] if x.kl is None else [f"KL {x.kl:.3g}", f"same top choice {x.top1:.1%}"]
-        name = f"{tail(x.path or x.name, 32)}: " if len(metrics) > 1 else ""
-        console.print(printable(name + ", ".join(figures)))
+        name, text = f"{tail(x.path or x.name, 60)}:" * (len(metrics) > 1), ", ".join(figures)
+        gap = " " if len(name + text) < 80 else "\n  "
+        console.print(gap.join(map(printable, filter(None, [name, text]))))
     if rest := measured[_METRICS:]:
         largest = max(x.relative_error or 0 for x in rest)
         console.print(f"and {counted(len(rest), 'more output')}, within {largest:.3g}", style="dim")
@@ -85,7 +86,13 @@ def _show_arguments(console: Console, unlike: Sequence[Unlike]) -> None:
     for group in filter(None, (changed, [x for x in unlike if x.error is None])):
         x = group[0]
         how = f"is {x.a} in A, {x.b} in B" if x.a and x.b else f"is in {'A' if x.a else 'B'} only"
-        how = how if x.error is None else f"differs by {x.error:.2g}"
+        if x.error is not None:
+            is_share = not str(x.a).startswith(("f", "bf", "c"))
+            how = (
+                f"differs in {x.error:.0%} of its elements"
+                if is_share
+                else f"differs by {x.error:.2g}"
+            )
         more = f"; {len(group) - 1:,} more differ" if len(group) > 1 else ""
         console.print(printable(f"argument {x.name} {how}{more}"), style="yellow")
 
@@ -94,7 +101,7 @@ def _show_scopes(console: Console, inside: Inside, top: int) -> None:
     """Of too many, those in which the error grows by the largest factor."""
     scopes, (a, b) = inside.scopes, inside.counts
     paired = f"paired {inside.paired:,} values, of {a:,} in A and {b:,} in B"
-    if len(scopes) < 2 or not any(inside.errors.values()):
+    if len(scopes) < 2 or not (any(inside.errors.values()) and any(x.error_out for x in scopes)):
         console.print(paired)
         return
     floor = min(error for error in inside.errors.values() if error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from xlatools.diagnostics import InputError, Note, read_each, require_at_least
+from xlatools.diagnostics import InputError, Note, require_at_least
 
 from .._cli.output import Report
 from .._options import argument, option, output_option
@@ -59,15 +59,12 @@ def command(
 
         require_plottable(plot)
     options = options_of(engines, adapting, as_is, start=True, conclusive=conclusive, seeds=seeds)
-    from xlatools.formats.load import read_file
-    from xlatools.jobs.drift.job import compare_modules
+    from xlatools.jobs.drift.job import compare_files
     from xlatools.jobs.drift.metrics import Measures
 
     given = arguments.given()
-    first, second = read_each([a, b], lambda path: read_file(path, pick.selection(given)))
-    compared = compare_modules(
-        first, second, given, options, depth, Measures(logits, max_error, max_kl)
-    )
+    measures = Measures(logits, max_error, max_kl)
+    compared = compare_files([a, b], pick.selection(given), given, options, depth, measures)
     notes = list(compared.notes)
     if plot:
         from xlatools.jobs.drift.plot import plot_errors

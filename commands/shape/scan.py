@@ -25,7 +25,7 @@ _NOTHING = Note(
     "found no shapes; recent TPU compilers put their memory report in their log, not in the "
     "exception, so run again with TPU_STDERR_LOG_LEVEL=0 and scan that output",
 )
-_NOTHING_ON_A_GPU = Note(
+_NOTHING_AT_RUN_TIME = Note(
     "no-shapes", "found no shapes; `hlo stats` lists the buffers at the peak of the module's dump"
 )
 _GPU = re.compile(r"GPU_\d|bfc_allocator|gpu_hlo_schedule|BufferAssignment stats|CUDA")
@@ -62,7 +62,11 @@ def command(
     held, stated = sum(finding.total_bytes for finding in allocated), stated_totals(text)
     sources, most = by_source(allocated), top or _SHOWN
     shapes = counted(len(findings), "shape")
-    notes = [] if findings else [_NOTHING_ON_A_GPU if _GPU.search(text) else _NOTHING]
+    notes = (
+        []
+        if findings
+        else [_NOTHING_AT_RUN_TIME if stated.request or _GPU.search(text) else _NOTHING]
+    )
     if is_padded(findings):
         shown = f"{shapes}; padding wastes {bytes_text(wasted)} in {scope}\n" + _table(
             findings, most
@@ -104,6 +108,8 @@ def _stated_text(stated: Totals) -> str:
         space = f" of {stated.space}" if stated.space else ""
         has = f", and {bytes_text(stated.capacity)} is available" if stated.capacity else ""
         lines.insert(0, f"the program needs {needs}{space}{has}")
+    elif stated.request:
+        lines.append(f"there was no room for an allocation of {bytes_text(stated.request)}")
     if stated.arguments_fit is False:
         lines.append("the arguments alone do not fit: shard or shrink them; no checkpoint can help")
     elif stated.passed:

@@ -117,13 +117,38 @@ class Wrapper:
 
 def test_a_wrapper_keeps_its_static_leaves_its_state_and_its_donations():
     model = Model(np.ones(10_000, "f"), jnp.tanh, np.float32(-1))
-    xlatools.check(Wrapper(), model, 2, against=lambda m, n: n * jnp.tanh(m.weights))
+
+    def by_hand(change):
+        def function(model, times):
+            model.calls = change(model.calls)
+            return times * jnp.tanh(model.weights)
+
+        return function
+
+    counted = Model(model.weights, jnp.tanh, np.float32(3))
+    xlatools.check(Wrapper(), counted, 2, against=by_hand(jnp.log))
+    for change in (jnp.log1p, lambda x: x):
+        with pytest.raises(AssertionError, match=r"calls.* differ"):
+            xlatools.check(Wrapper(), counted, 2, against=by_hand(change))
     with pytest.raises(AssertionError, match=r"calls.*has a NaN"):
         xlatools.check(Wrapper(), model, 2, against=None, finite=True)
     assert model.calls == -1
     xlatools.check(Wrapper(donate_argnums=0), model, 2, against=None, max_memory="50kB")
     with pytest.raises(AssertionError, match="above the limit"):
         xlatools.check(Wrapper(), model, 2, against=None, max_memory="50kB")
+
+
+def test_what_two_functions_write_to_a_reference_is_compared():
+    def adding(sign):
+        def function(total, x):
+            total[...] += sign * x
+            return x * 2
+
+        return function
+
+    xlatools.check(adding(1), jax.new_ref(jnp.ones(12)), TABLE, against=adding(1.0))
+    with pytest.raises(AssertionError, match="MISMATCH"):
+        xlatools.check(adding(1), jax.new_ref(jnp.ones(12)), TABLE, against=adding(-1))
 
 
 def test_run_and_compare_take_pytrees():
@@ -155,6 +180,7 @@ MISUSES = {
     "a device object": lambda: xlatools.check(gelu, TABLE, device=jax.devices()[0]),
     "other keys": lambda: xlatools.check(lambda x: {"a": x}, TABLE, against=lambda x: {"b": x}),
     "no result": lambda: xlatools.check(lambda x: None, TABLE, against=lambda x: ()),
+    "no result alone": lambda: xlatools.check(lambda x: None, TABLE),
     "run of a function": lambda: xlatools.run(gelu, TABLE),
     "compare of other keys": lambda: xlatools.compare({"a": TABLE}, {"b": TABLE}),
     "compare of nothing": lambda: xlatools.compare(None, None),

@@ -102,6 +102,23 @@ def test_a_second_run_that_recorded_other_bits_is_a_mismatch(cli, models, tmp_pa
     assert found["comparison"]["mismatches"] == output.size and found["b"]["device"] == "recorded"
 
 
+def test_folders_are_compared_call_by_call(cli, write, tmp_path):
+    script = write(
+        "steps.py",
+        """import sys, jax, numpy as np
+step = jax.jit(lambda x: x * 2)
+for n in range(3):
+    step(np.float32([n, 1 + (n == int(sys.argv[1]))]))""",
+    )
+    for name in "19":
+        command = "capture", "--call", "all", "-o", tmp_path / name, "--", sys.executable
+        subprocess.run([sys.executable, "-m", "xlatools", *command, script, name], check=True)
+    late = cli("hlo", "compare", tmp_path / "9", tmp_path / "1", "--atol", 0)
+    assert late.status == 1 and "call 1 is the first of 3 calls to fail" in late.err
+    found = cli("hlo", "compare", tmp_path / "9", tmp_path / "1", "--max-error", 1, "--json").json
+    assert found["ok"] and found["metrics"][0]["relative_error"] == pytest.approx(0.5**0.5)
+
+
 def test_captures_of_two_batch_sizes_share_rows(compare):
     found = compare("f32", "short", "--json").json
     assert found["ok"] and found["batch"] == [32, 2] and found["comparison"]["judged"] == 48
@@ -223,12 +240,14 @@ def layers(x, up, down, axis=None, fault=None):
     return x
 
 
+MESH = jax.sharding.AbstractMesh((2, 2), ("data", "model"), (jax.sharding.AxisType.Auto,) * 2)
+
+
 def split(fault):
-    mesh = jax.sharding.AbstractMesh((2, 2), ("data", "model"), (jax.sharding.AxisType.Auto,) * 2)
     specs = jax.P("data"), jax.P(None, "model"), jax.P("model")
     function = jax.shard_map(
         lambda *arrays: layers(*arrays, "model", fault),
-        mesh=mesh,
+        mesh=MESH,
         in_specs=specs,
         out_specs=specs[0],
         check_vma=False,
@@ -251,6 +270,20 @@ def test_values_inside_a_shard_map_pair_with_whole_ones(lowered, form):
 def test_a_fault_inside_a_shard_map_is_named(lowered, right, fault):
     found = lowered(right, split(fault))
     assert opcodes(found)[1] == fault and found["first_divergence"]["scope"] == "layer_1"
+
+
+@pytest.mark.parametrize(("axis", "opcode"), [(None, "reduce"), ("model", "all-reduce")])
+def test_a_missing_or_misplaced_collective_is_named(lowered, axis, opcode):
+    def whole(x):
+        return jnp.tanh((x - x.sum(0)) * 2) + 1
+
+    def body(x):
+        total = jax.lax.psum(x.sum(0), axis) if axis else x.sum(0)
+        return jnp.tanh((x - total) * 2) + 1
+
+    specs = {"in_specs": jax.P("data"), "out_specs": jax.P("data"), "check_vma": False}
+    found = lowered((whole, (4, 3)), (jax.shard_map(body, mesh=MESH, **specs), (4, 3)))
+    assert opcodes(found) == ["reduce", opcode]
 
 
 def test_a_split_sum_is_where_the_bits_part(lowered):

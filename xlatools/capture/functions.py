@@ -20,24 +20,24 @@ class Lowering:
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
         backend: str | None,
-        keeps_state: bool = True,
+        gives_arguments: bool = False,
     ) -> None:
-        """With `keeps_state`, what the function changes in its arguments is an output too."""
+        """The arguments that the function changes are outputs too; with `gives_arguments`, all are."""
         self._call = function, args, dict(kwargs)
-        if not jax_private.is_jitted(function):
-            self._call = _jitted(*self._call, keeps_state)
+        self.changed: set[str] = set()
+        """The paths of those."""
+        if gives_arguments or not jax_private.is_jitted(function):
+            self._call = _jitted(*self._call, self.changed, gives_arguments)
         jitted, args, kwargs = self._call
         platform = backend or jax.export.default_export_platform()
-        self.lowered = jitted.trace(*args, **kwargs).lower(lowering_platforms=(platform,))
+        traced = jitted.trace(*args, **kwargs)
+        self.result_paths = [path for path, _ in leaves_of(traced.out_info)]
+        self.lowered = traced.lower(lowering_platforms=(platform,))
 
     @property
     def is_abstract(self) -> bool:
         """True if an argument is only a shape."""
         return any(isinstance(x, jax.ShapeDtypeStruct) for x in jax.tree.leaves(self._call[1:]))
-
-    @property
-    def result_paths(self) -> list[str]:
-        return [path for path, _ in leaves_of(self.lowered.out_info)]
 
     def arrays(self) -> list[Any]:
         """A NumPy array for each of the module's parameters."""
@@ -45,11 +45,12 @@ class Lowering:
 
 
 def _jitted(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], keeps_state: bool
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], changed: set[str], gives_all: bool
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The function under `jax.jit`, and its arguments without the leaves that are static.
 
     Arrays are traced. So are numbers by position, if `jax.jit` could take the call as it stands.
+    Tracing it adds to `changed`.
     """
     leaves, tree = jax.tree.flatten((args, kwargs))
     positional, is_wrapper = jax.tree.leaves(args), hasattr(function, "lower")
@@ -64,11 +65,12 @@ def _jitted(
             next(rest) if y else x for x, y in zip(leaves, traced, strict=True)
         )
         result = function(*args, **kwargs)
-        after = jax.tree.leaves_with_path((*args, kwargs)) if keeps_state else ()
-        changed = {
-            jax.tree_util.keystr(at): x for at, x in after if is_array(x) and id(x) not in known
-        }
-        return (result, changed) if changed else result
+        after = jax.tree.leaves_with_path((*args, kwargs))
+        arrays = {jax.tree_util.keystr(at): x for at, x in after if is_array(x)}
+        arrays = {path: x for path, x in arrays.items() if not isinstance(x, jax.Ref)}
+        changed.update(path for path, x in arrays.items() if id(x) not in known)
+        state = {path: x for path, x in arrays.items() if gives_all or path in changed}
+        return (result, state) if state else result
 
     args, kwargs = tree.unflatten(x if y else None for x, y in zip(leaves, traced, strict=True))
     if not is_wrapper:

@@ -60,9 +60,11 @@ def check_function(
         )
     from xlatools.capture.functions import Lowering
 
-    def lowered(f: Any, backend: str | None, keeps_state: bool) -> tuple[Lowering, Module]:
+    def lowered(
+        f: Any, backend: str | None, gives_arguments: bool = False
+    ) -> tuple[Lowering, Module]:
         try:
-            lowering = Lowering(f, args, kwargs, backend, keeps_state)
+            lowering = Lowering(f, args, kwargs, backend, gives_arguments)
         except Exception as error:  # tracing runs the caller's own code
             if "different from the lowering platform" in str(error):
                 message = (
@@ -74,11 +76,14 @@ def check_function(
         if (runner or other is not None) and lowering.is_abstract:
             hint = "give arrays, or against=None to check only max_memory, max_flops and forbid"
             raise InputError("usage", "a ShapeDtypeStruct has no values to run on", hint)
-        return lowering, load(lowering.lowered)
+        module = load(lowering.lowered)
+        if not (has_budget or module.signature.result.arrays() or other is not None):
+            raise InputError("usage", "there is nothing to check", f"{_name(f)} gives no array")
+        return lowering, module
 
     @cache
     def lowered_for(backend: str | None) -> tuple[Lowering, Module]:
-        return lowered(function, backend, True)
+        return lowered(function, backend)
 
     findings: tuple[Diagnostic, ...] = ()
     if has_budget:
@@ -97,16 +102,20 @@ def check_function(
         findings += tuple(run.diagnostics)
     compared = None
     if other is not None:
-        (ours, module), (theirs, other_module) = (
-            lowered(f, _backend(options.device), False) for f in (function, other)
-        )
+        backend = _backend(options.device)
+        both = [lowered_for(backend), lowered(other, backend)]
+        if any(lowering.changed for lowering, _ in both):
+            both = [lowered(f, backend, True) for f in (function, other)]
+        (ours, module), (theirs, other_module) = both
         require_same_paths(ours.result_paths, theirs.result_paths)
         with using_private_jax():
             a = Loaded(_name(function), module, arguments=[ours.arrays()])
             b = Loaded(_name(other), other_module, arguments=[theirs.arrays()])
-        compared = replace(compare_modules(a, b, (), options), unlike=())
-        if not compared.verdict.comparison.outputs:
-            raise InputError("usage", "there is nothing to check", "the functions return no array")
+        compared = replace(compare_modules(a, b, (), options, looks_inside=False), unlike=())
+        if not compared.metrics:
+            raise InputError(
+                "usage", "there is nothing to check", "neither function gives an array"
+            )
         findings += tuple(compared.findings)
     return FunctionCheck(module.name, run, compared, findings)
 

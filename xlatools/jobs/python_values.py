@@ -135,6 +135,7 @@ def _by_path(slots: list[Slot], paths: list[str], values: list[Any], needs_all: 
         return found[0]
     problem = "which arguments these are is ambiguous" if found else "the pytrees do not hold these"
     hint = "pass the trees that it was lowered with, or its arrays one by one"
+    hint = "leave out the arguments that the function does not use" if found else hint
     raise InputError("argument.name", f"the module takes {listed(paths, 4)}, but {problem}", hint)
 
 

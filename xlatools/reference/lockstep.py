@@ -175,7 +175,7 @@ class _Device:
             self.tilings[id(op.instruction)] = self._read_tilings(op)
         cross = self._enter if op.instruction.target in ENTERING else self._leave
         shapes = op.shape.children if op.shape.is_tuple else [op.shape]
-        results = []
+        results: list[Value] = []
         for tiling, x, shape in zip(
             self.tilings[id(op.instruction)], operands, shapes, strict=True
         ):

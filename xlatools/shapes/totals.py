@@ -27,6 +27,7 @@ _GPU_PARTS = (
     rf"total allocation: +(?P<total>{_SIZE})",
 )
 _GPU_CAPACITY = rf"memory_limit_: (?P<capacity>{_BYTES})"
+_REQUEST = rf"Out of memory (?:while trying to allocate|allocating) (?P<request>{_SIZE}|{_BYTES})"
 _DUMPED = rf"Total bytes(?: used)?: (?P<total>{_BYTES}) \("
 
 
@@ -57,6 +58,8 @@ class Totals(NamedTuple):
     temporary: int | None = None
     passed: int | None = None
     """The arguments and the outputs together, where a GPU's compiler finds those too large."""
+    request: int | None = None
+    """The one allocation that failed, where a run finds no room."""
     space: str | None = None
     """The memory that ran out, where a TPU names it: hbm, vmem or smem."""
 
@@ -86,7 +89,7 @@ def stated_totals(text: str) -> Totals:
         found["total"] = found["usage"] - found.get("reserved", 0)
     elif not failure:
         found = _sizes(re.search(_DUMPED, text))
-    found = _sizes(re.search(_GPU_CAPACITY, text)) | found
+    found = _sizes(re.search(_GPU_CAPACITY, text)) | _sizes(re.search(_REQUEST, text)) | found
     return Totals._make([*map(found.get, Totals._fields[:-1]), space])
 
 

@@ -226,6 +226,8 @@ class Partitioning:
                 reshard = Reshard(value.label, before, after) if before else None
                 is_blamed = user.is_constraint or (user.written.stack and not value.is_constraint)
                 origin = origins[0 if is_blamed else k + 1]
+                if direction := origins[0].scope.direction:  # the user says which pass moves it
+                    origin = origin._replace(scope=origin.scope._replace(direction=direction))
                 yield path, Reason(origin, reshard, value.written, constraint)
 
     def _path(

@@ -33,7 +33,7 @@ def hotspots(
     if compiled is None:
         return []
     originals, layers = _originals(module, lowered or module), Layers(module)
-    callers = defaultdict(list)
+    convolutions, callers = _convolutions(module), defaultdict(list)
     for computation in module.computations.values():
         for x in computation if computation.callees else ():
             for callee in x.callees:
@@ -60,6 +60,7 @@ def hotspots(
         spot = Hotspot(
             instruction.name, instruction.opcode, calls, seconds, seconds / total, None, None
         )
+        chains += [[name] for x in parts if (name := convolutions.get(_form(x)))]
         for names in chains:
             if original := originals.get(names[-1]):
                 origin = layers.origin(_calls_to(original, names, callers), *original)
@@ -75,6 +76,22 @@ def are_alike(*compiled_texts: str) -> bool:
     modules = (read_module(Source(None, text)).module for text in compiled_texts)
     first, *others = (Counter(x.opcode for x in m.instructions()) if m else None for m in modules)
     return all(counts == first for counts in others)
+
+
+def _form(x: Instruction) -> object:
+    """What a compiler keeps of a convolution when it changes its layout and drops its metadata."""
+    size = x.attributes.get("window", "").strip("{}").partition(" ")[0]
+    return x.opcode == "convolution" and (size, *sorted(x.shape.dims))
+
+
+def _convolutions(module: Module) -> dict[object, str]:
+    """The name of a convolution of each form, if all of that form come from one line."""
+    alike = defaultdict(list)
+    for x in filter(_form, module.instructions()):
+        alike[_form(x)].append(x)
+    return {
+        form: xs[0].name for form, xs in alike.items() if len(set(map(module.source_line, xs))) == 1
+    }
 
 
 def _inside(instruction: Instruction, module: Module) -> list[Instruction]:

@@ -118,11 +118,11 @@ def _links(a: Module, b: Module, options: RunOptions, keeps_own: bool) -> Links:
     raise InputError("compare.arguments", message, hint)
 
 
-def _paths(module: Module) -> dict[str | None, int]:
+def _paths(module: Module) -> dict[str, int]:
     """Empty unless each parameter is an array with a path of its own."""
     parameters = module.entry.parameters
-    paths = {parameter_path(x): i for i, x in enumerate(parameters) if x.shape.is_array}
-    return paths if None not in paths and len(paths) == len(parameters) else {}
+    paths = {parameter_path(x) or "": i for i, x in enumerate(parameters) if x.shape.is_array}
+    return paths if "" not in paths and len(paths) == len(parameters) else {}
 
 
 def _following(
@@ -184,8 +184,12 @@ def _starting_with(array: Array, rows: Array) -> Array:
 def _unlike(a: Case, b: Case, links: Links) -> Iterator[Unlike]:
     """The recorded arguments that differ, apart from those that one side holds rounded."""
     ours, theirs = slots_of(a.module), slots_of(b.module)
+    names = [
+        list(_paths(case.module)) or [x.name for x in slots]
+        for case, slots in ((a, ours), (b, theirs))
+    ]
     for i, j in links:
-        found = Unlike(ours[i].name, str(ours[i].shape), str(theirs[j].shape))
+        found = Unlike(names[0][i], str(ours[i].shape), str(theirs[j].shape))
         dtype = narrower(ours[i].shape.dtype, theirs[j].shape.dtype)
         if not dtype or ours[i].shape.rank != theirs[j].shape.rank:
             yield found
@@ -196,6 +200,10 @@ def _unlike(a: Case, b: Case, links: Links) -> Iterator[Unlike]:
                 error=error(sample_of(x, _SAMPLE), sample_of(y, _SAMPLE)) or error(x, y)
             )
     linked = dict(links)
-    yield from (Unlike(x.name, str(x.shape), None) for i, x in enumerate(ours) if i not in linked)
+    yield from (
+        Unlike(names[0][i], str(x.shape), None) for i, x in enumerate(ours) if i not in linked
+    )
     taken = set(linked.values())
-    yield from (Unlike(x.name, None, str(x.shape)) for j, x in enumerate(theirs) if j not in taken)
+    yield from (
+        Unlike(names[1][j], None, str(x.shape)) for j, x in enumerate(theirs) if j not in taken
+    )

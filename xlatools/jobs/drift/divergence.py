@@ -106,16 +106,25 @@ def first_divergence(
         makers = _maker(x, regions[0]), _maker(y, regions[1])
         return Divergence(*makers, "a" if x in regions[0] else "b", (), error(x.sample, y.sample))
     # It shows here, but may come from instructions just before, which one side alone has.
-    ours = _unpaired_before(x, regions[0], regions[1], partners)
-    theirs = _unpaired_before(y, regions[1], regions[0], partners)
+    before = [
+        _unpaired_before(node, regions[n], regions[1 - n], partners)
+        for n, node in enumerate((x, y))
+    ]
+    ours, theirs = ([node for node in each if not node.splits.is_partial] for each in before)
     if ours and not theirs and (extra := _extra(ours, x, y)):
         return Divergence(*extra, "a")
     if theirs and not ours and (extra := _extra(theirs, y, x)):
         return Divergence(*extra[::-1], "b")
     if x.splits.is_partial and y.splits.is_partial:
         return Divergence(x, y)
-    makers = _maker(x, regions[0]), _maker(y, regions[1])
-    return Divergence(*makers, shows_as=error(x.sample, y.sample))
+    shows_as = error(x.sample, y.sample)
+    if [ours, theirs] != before:  # the devices' parts never became a value of the other run
+        x, y = (min(each or [end], key=_number) for each, end in zip(before, (x, y), strict=True))
+    return Divergence(_maker(x, regions[0]), _maker(y, regions[1]), shows_as=shows_as)
+
+
+def _number(node: Node) -> int:
+    return node.number
 
 
 def in_a_fusion(
@@ -157,7 +166,7 @@ def _maker(node: Node, region: set[Node]) -> Node:
     while node.is_edge and len(node.operands) == 1 and node.operands[0] in region:
         node = node.operands[0]
     parts = {node} if node.splits.is_partial else set()
-    for x in sorted(region, key=lambda x: x.number) if parts else ():
+    for x in sorted(region, key=_number) if parts else ():
         if not parts.isdisjoint(x.operands):
             if x.computes:
                 return node if x.splits.is_partial else x
@@ -169,7 +178,7 @@ def _unpaired_before(
     node: Node, region: set[Node], other_region: set[Node], partners: Mapping[Node, Node]
 ) -> list[Node]:
     found = upstream(node.operands, lambda x: x in region and partners.get(x) not in other_region)
-    return [x for x in found if x.computes and not x.splits.is_partial]
+    return [x for x in found if x.computes]
 
 
 def _is_own(
@@ -201,7 +210,7 @@ def _is_own(
 
 def _extra(nodes: Collection[Node], user: Node, other_user: Node) -> tuple[Node, Node] | None:
     """The last of the nodes, with the operand that stands in its place on the other side."""
-    extra = max(nodes, key=lambda node: node.number)
+    extra = max(nodes, key=_number)
     taken = (y for x in other_user.operands for y in (x.operands if x.splits.is_partial else [x]))
     stand_ins = [
         x for x in taken if x.varies and form(x) == form(extra) and not x.splits.is_partial

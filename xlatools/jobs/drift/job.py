@@ -8,11 +8,12 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any
 
-from xlatools.diagnostics import Diagnostic, EngineError, Note
+from xlatools.diagnostics import Diagnostic, EngineError, Note, read_each
 from xlatools.engines.base import Engine
 from xlatools.engines.choose import open_engines
 from xlatools.engines.xla import parse_options
-from xlatools.formats.load import Loaded
+from xlatools.formats.latest import Latest
+from xlatools.formats.load import Loaded, Selection, find_modules, read_file, read_found
 from xlatools.harness.arguments import Given
 from xlatools.harness.judge import Verdict, gravest
 from xlatools.harness.options import RunOptions
@@ -26,6 +27,7 @@ from xlatools.jobs.drift.metrics import Measures, Metric
 from xlatools.jobs.drift.programs import judge_modules
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.runtime.devices import INTERPRETED
+from xlatools.text import counted
 from xlatools.values.arrays import are_equal
 from xlatools.values.deferred import Array, np
 
@@ -72,6 +74,42 @@ class Compared:
         }
 
 
+def compare_files(
+    paths: Sequence[str],
+    selection: Selection,
+    given: Sequence[Given],
+    options: RunOptions,
+    depth: int | None,
+    measures: Measures,
+) -> Compared:
+    """Two folders that recorded the calls of one module each are compared call by call."""
+    found = [find_modules([path], selection, every_execution=True) for path in paths]
+    ours, theirs = ({x.execution: x for x in each} for each in found)
+    numbers = sorted(n for n in ours.keys() & theirs.keys() if n is not None)
+    are_calls = all(len({x.module for x in each}) == 1 for each in found)
+    if not (are_calls and numbers and len(ours) + len(theirs) == sum(map(len, found)) > 2):
+        a, b = read_each(paths, lambda path: read_file(path, selection))
+        return compare_modules(a, b, given, options, depth, measures)
+
+    def compare(number: int, looks_inside: bool) -> Compared:
+        pairs = zip((ours[number], theirs[number]), latest, strict=True)
+        a, b = (read_found(file, selection, latest=kept) for file, kept in pairs)
+        return compare_modules(a, b, given, options, depth, measures, looks_inside)
+
+    latest, errors = (Latest(), Latest()), {}
+    for number in numbers:
+        if not (compared := compare(number, False)).ok:
+            text = f"call {number} is the first of {counted(len(numbers), 'call')} to fail"
+            break
+        errors[number] = max((x.relative_error or 0 for x in compared.metrics), default=0)
+    else:
+        compared = compare(number := max(errors, key=errors.__getitem__), True)
+        text = f"compared {counted(len(numbers), 'call')}, of which call {number} differs most"
+    if alone := len(ours) + len(theirs) - 2 * len(numbers):
+        text += f"; left out {counted(alone, 'call')} that one folder lacks"
+    return replace(compared, notes=[*compared.notes, Note("executions", text)])
+
+
 def compare_modules(
     a: Loaded,
     b: Loaded,
@@ -79,8 +117,12 @@ def compare_modules(
     options: RunOptions,
     depth: int | None = None,
     measures: Measures = Measures(),  # noqa: B008
+    looks_inside: bool = True,
 ) -> Compared:
-    """A runs on `options.device`, and so does B unless there is an `options.against`."""
+    """A runs on `options.device`, and so does B unless there is an `options.against`.
+
+    Unless it `looks_inside`, values are paired only if the two fail.
+    """
     options.validate()
     measures.validate(a.valid_module())
     engines = _engines(a, b, options)
@@ -101,6 +143,8 @@ def compare_modules(
     if any(x.name in INTERPRETED and x.case and spread_of(x.case.module).is_global for x in runs):
         text = "the reference partitions nothing, so only --device cpu would test the partitioner"
         notes.append(Note("unpartitioned", text))
+    if compared.ok and not looks_inside:
+        return replace(compared, notes=notes)
     try:
         verdict = compared.verdict if is_wrong else None
         inside = look_inside(runs, verdict, cases.batch, options, depth, notes)
