@@ -6,12 +6,13 @@ The times are medians of turns, with a worker that has started. `run.py` prints 
 import gc
 import statistics
 import time
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxlib import _jax
 
-from xlatools.formats.load import loads
+from xlatools.formats.load import loads, read_text
 from xlatools.shapes.grammar import parse_hlo_shape
 
 WIDTH, HEADS, WORDS = 512, 8, 32000
@@ -61,14 +62,17 @@ def seconds(function, *arguments):
 
 
 def rows():
-    program, convert = lowered(48), _jax.mlir.mlir_module_to_xla_computation
+    def peer(text):
+        return _jax.mlir.mlir_module_to_xla_computation(text, False, False)
+
+    program = lowered(48)
     loads(lowered(1).as_text())
     for locations in (False, True):
         text = program.as_text(debug_info=locations)
         gc.freeze()  # what tracing left behind is no part of the work
-        turns = [(seconds(loads, text), seconds(convert, text, False, False)) for _ in range(7)]
-        work = (
-            f"Reading and checking a step's StableHLO, with{'' if locations else 'out'} locations"
-        )
-        medians = map(statistics.median, zip(*turns, strict=True))
-        yield work, "`mlir_module_to_xla_computation`", *medians, 2
+        works = partial(read_text, name="step", check=False), loads, peer
+        turns = [[seconds(work, text) for work in works] for _ in range(7)]
+        read, checked, converted = map(statistics.median, zip(*turns, strict=True))
+        what = f"a step's StableHLO, with{'' if locations else 'out'} locations"
+        yield f"Reading {what}", "`mlir_module_to_xla_computation`", read, converted, 2
+        yield f"Reading and checking {what}", "the same", checked, converted, 3

@@ -1,6 +1,7 @@
 """Collectives by line, layer and axis; XLA's warnings; and the profile of a compile."""
 
 import inspect
+import re
 
 import jax
 import jax.numpy as jnp
@@ -204,3 +205,18 @@ def test_a_loop_over_layers_is_named_with_its_gradient():
     assert loop.source == line_of(block, "tanh")
     assert line_of(model, "block(").rpartition("/")[2] in loop.text
     assert "6 times" in loop.text
+
+
+def test_a_constrained_array_that_the_gradient_moves_counts_as_backward(cli):
+    def model(w, x):
+        return (constrained(jnp.tanh(x), "model", "data") @ w).sum() ** 2
+
+    arguments = sharded((64, 32), "model", "data"), sharded((128, 64), "data")
+    data = compiled(cli, jax.grad(model), *arguments)
+    written = {
+        found[1]: "backward" if "transpose(" in found[2] else "forward"
+        for found in re.finditer(r'%(\S+) = .*op_name="(.*?)dot_general"', data["text"])
+    }
+    passes = {x["name"]: x["pass"] for x in data["collectives"] if x["name"] in written}
+    assert all(passes[name] == "backward" for name in passes if written[name] == "backward")
+    assert "backward" in passes.values()

@@ -236,3 +236,11 @@ def test_the_command_says_when_the_arguments_alone_do_not_fit(cli, write, progra
 def test_a_repeated_report_counts_once(report):
     [finding] = scan(report * 3).findings
     assert (finding.allocations, finding.total_bytes) == (2, 2 * 65536)
+
+
+@pytest.mark.parametrize(
+    "words", ["allocating 3221225472 bytes", "while trying to allocate 3.00GiB"]
+)
+def test_a_failed_allocation_is_named(cli, words):
+    outcome = cli("shape", "scan", "-", stdin=f"RESOURCE_EXHAUSTED: Out of memory {words}.")
+    assert "an allocation of 3.00GiB" in outcome.out and "TPU" not in outcome.err
