@@ -14,6 +14,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, Literal
 
@@ -88,10 +89,16 @@ def receive(descriptor: int, deadline: float | None = None) -> Any:
     return pickle.loads(body, buffers=buffers)
 
 
+def _pages(size: int) -> mmap.mmap:
+    """Mapped memory is aligned, so XLA can use a large array where it lies."""
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # as NumPy does, to spare most page faults
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
 def _read(descriptor: int, size: int, deadline: float | None) -> memoryview:
-    # Mapped memory is aligned, so XLA can use a large array where it lies.
-    whole = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE) if size > 1 << 20 else bytearray(size))
-    rest = whole
+    rest = whole = memoryview(_pages(size) if size > 1 << 20 else bytearray(size))
     while rest:
         if deadline is not None:
             ready([descriptor], deadline)
