@@ -6,6 +6,9 @@ import sys
 import pytest
 from support import spawn
 
+from xlatools import load
+from xlatools.ir.places import parameter_path
+
 SCRIPT = """
 import collections, dataclasses, functools
 import jax, numpy as np
@@ -180,3 +183,6 @@ def test_wrappers_keep_the_users_names(tmp_path, cli, library, script):
     pytest.importorskip(library, exc_type=ImportError)
     captured(tmp_path, script, "--module", "step")
     assert causes(cli("hlo", "ls", tmp_path / "out", "--json").json["modules"]) == promised(script)
+    [file] = (tmp_path / "out").glob("*.capture")
+    *state, last = map(parameter_path, load(file).entry.parameters)
+    assert last == "x" and state and all(path.startswith("model.") for path in state)

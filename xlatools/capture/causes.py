@@ -49,6 +49,8 @@ class Origin(NamedTuple):
     """Of the arrays that it takes."""
     transforms: Sequence[str] = ()
     """Those that made it of the script's function, such as "vmap", the outermost first."""
+    is_repacked: bool = False
+    """True if a wrapper handed jax other pytrees than the script's, so that jax's names are not its."""
 
 
 def fact_of(value: Any) -> Fact:

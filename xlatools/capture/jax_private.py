@@ -77,6 +77,12 @@ class Program:
             if not _is_token(aval)
         ]
 
+    def rename(self, names: Sequence[str | None]) -> None:
+        """Takes a name for each argument, used or not, if all the used ones have their own."""
+        kept = self._kept(names)
+        if len(set(filter(None, kept))) == len(kept) == len(self.arguments) and not self._mutation:
+            self.arguments = [x._replace(name=y) for x, y in zip(self.arguments, kept, strict=True)]
+
     @cached_property
     def results(self) -> list[Leaf]:
         avals = self._details["global_out_avals"]
@@ -427,6 +433,8 @@ class _Compiles:
         if origin := getattr(self._thread, "origin", None):
             options = {("option", name): Fact(x, x) for name, x in program.options.items()}
             program.origin = origin._replace(facts=origin.facts | options)
+            if origin.is_repacked:
+                program.rename(origin.names)
 
     def _traced(self, function: Any, info: Any, args: Any, kwargs: Any) -> Origin:
         static = {*info.static_argnums, *info.static_argnames}
@@ -434,12 +442,12 @@ class _Compiles:
         arrays = jax.tree.leaves([x.value for x in given if not x.is_static])
         if getattr(function, "_apply_primitive", False):
             return self._primitive(function, causes.Arguments(given, arrays))
-        own, given = wrappers.unwrapped(function, given)
-        arguments = causes.Arguments(given, arrays)
+        own, unpacked = wrappers.unwrapped(function, given)
+        arguments = causes.Arguments(unpacked, arrays)
         source, line = wrappers.definition(own)
         kind = "remade" if line.startswith(_JAX) else "function"
         facts = {(kind, ""): Fact(self._identity(function), ""), **arguments.facts}
-        return Origin(source, line, facts, arguments.names)
+        return Origin(source, line, facts, arguments.names, is_repacked=unpacked is not given)
 
     def _primitive(self, function: Any, arguments: causes.Arguments) -> Origin:
         """An operation outside jit. jax makes a function for each value of its parameters."""

@@ -32,7 +32,7 @@ from xlatools.formats.latest import Latest
 from xlatools.ir import Module
 from xlatools.ir.metadata import SourceLine
 from xlatools.ir.original import Original
-from xlatools.ir.places import with_result_paths
+from xlatools.ir.places import with_parameter_paths, with_result_paths
 from xlatools.ir.reader import read_module
 from xlatools.shapes import Shape
 from xlatools.shapes.dtypes import ARRAY_TYPES
@@ -143,7 +143,8 @@ class Capture:
 
     def read_module(self, latest: Latest) -> tuple[Module | None, tuple[Diagnostic, ...]]:
         """The module with the pytree paths of its outputs, and the faults that reading met."""
-        paths = [leaf.name for leaf in self.signature.results]
+        leaves = self.signature.arguments, self.signature.results
+        paths = [[leaf.name for leaf in each] for each in leaves]
         original = Original(self._read(STABLEHLO), self.jaxlib)
         parts = self._read(MODULE), original, paths, self.platform, self.options
         return latest(_module_of, *parts, file=self.file)
@@ -185,7 +186,7 @@ class Capture:
 def _module_of(
     text: bytes,
     original: Original,
-    paths: Sequence[str | None],
+    paths: Sequence[Sequence[str | None]],
     platform: str,
     options: Mapping[str, str],
     file: str,
@@ -193,7 +194,9 @@ def _module_of(
     reading = read_module(Source(file, text.decode(errors="replace")))
     if reading.module is None:
         return None, reading.faults
-    module = replace(with_result_paths(reading.module, paths), platform=platform)
+    module = replace(with_result_paths(reading.module, paths[1]), platform=platform)
+    if len(paths[0]) == len(module.entry.parameters):  # under a wrapper, only these are the user's
+        module = with_parameter_paths(module, [None if "\\" in str(x) else x for x in paths[0]])
     return module.standing_for(original).with_options(options), reading.faults
 
 

@@ -15,9 +15,9 @@ from xlatools.formats.locations import with_readable_aliases, without_locations
 from xlatools.formats.symbolic import UNNAMED, Sizes, sizes_for, symbols_in
 from xlatools.ir import Instruction, Module
 from xlatools.ir.original import Original
-from xlatools.ir.places import parameter_path, with_result_paths
+from xlatools.ir.places import with_parameter_paths, with_result_paths
 from xlatools.ir.ports import MEMORY_KINDS, layouts_header
-from xlatools.ir.strings import STRING, quote
+from xlatools.ir.strings import STRING
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.passes.rewrite import each_instruction
 from xlatools.runtime.client import worker_for
@@ -173,17 +173,8 @@ def _module_of(converted: Converted, file: str, platform: str | None) -> Module:
         module = replace(
             module, attributes={**header, "allow_spmd_sharding_propagation_to_output": flags}
         )
-    parameters = zip(module.entry.parameters, converted.parameters, strict=False)
-    paths = {instruction.name: parameter.path for instruction, parameter in parameters}
-    entry = module.entry
-    named = {
-        name: _with_path(entry.instructions[name], path) for name, path in paths.items() if path
-    }
-    computations = {
-        **module.computations,
-        entry.name: entry.holding({**entry.instructions, **named}),
-    }
-    return with_result_paths(replace(module, computations=computations), converted.result_paths)
+    module = with_parameter_paths(module, [parameter.path for parameter in converted.parameters])
+    return with_result_paths(module, converted.result_paths)
 
 
 def _layouts(module: Module, converted: Converted) -> dict[str, str]:
@@ -205,13 +196,6 @@ def _layouts(module: Module, converted: Converted) -> dict[str, str]:
 
     *parameters, result = whole.map_leaves(laid_out).children
     return layouts_header(ProgramShape(tuple(parameters), result))
-
-
-def _with_path(parameter: Instruction, path: str) -> Instruction:
-    if parameter_path(parameter) == path:
-        return parameter
-    metadata = f"{{op_name={quote(path)}}}"
-    return replace(parameter, attributes={**parameter.attributes, "metadata": metadata})
 
 
 def _notes(converted: Converted, sizes: Sizes, platforms: Sequence[str] = ()) -> tuple[Note, ...]:

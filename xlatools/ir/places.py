@@ -93,6 +93,18 @@ def parameter_path(parameter: Instruction) -> str | None:
     return None if name in ("XLA_Args", "xla__device_data") else name or None
 
 
+def with_parameter_paths(module: Module, paths: Sequence[str | None]) -> Module:
+    """A parameter keeps its own where the path is None."""
+    entry = module.entry
+    named = {
+        x.name: replace(x, attributes={**x.attributes, "metadata": f"{{op_name={quote(path)}}}"})
+        for x, path in zip(entry.parameters, paths, strict=False)
+        if path and path != parameter_path(x)
+    }
+    entry = entry.holding({**entry.instructions, **named}) if named else entry
+    return replace(module, computations={**module.computations, entry.name: entry})
+
+
 def result_paths(module: Module) -> list[str | None]:
     """The pytree path of each array in the result, where it is known."""
     root = module.entry.root

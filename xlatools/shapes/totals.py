@@ -72,6 +72,7 @@ class Totals(NamedTuple):
 
 def stated_totals(text: str) -> Totals:
     """Those of the last failure. A log also has the totals of programs that did fit."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     failures = [match for pattern in _FAILURES for match in re.finditer(pattern, text)]
     failure = max(failures, key=re.Match.start, default=None)
     found, space = _sizes(failure), failure.groupdict().get("space") if failure else None

@@ -186,7 +186,7 @@ class Partitioning:
         if (module := self.before) is None:
             return found
         for home in module.computations.values():
-            values = _values_in(module, home)
+            values = _values_in(module, home, self.given)
             lines = {
                 x.name: self._constraint_on(values[x.name], module.origins.of(home.name, x))
                 for x in home
@@ -300,8 +300,11 @@ class Partitioning:
         )
 
 
-def _values_in(module: Module, home: Computation) -> dict[str, _Value]:
+def _values_in(module: Module, home: Computation, given: Module) -> dict[str, _Value]:
     values: dict[str, _Value] = {}
+    own, named = (each.entry.parameters if home is module.entry else [] for each in (module, given))
+    pairs = zip(own, named if len(named) == len(own) else own, strict=True)
+    paths = {x.name: parameter_path(y) for x, y in pairs}
     leaves = cache(lambda name: leaf_shardings(home.instructions[name]))
     for x in home:
         origin, sharding = written(module, x), x.attributes.get("sharding", "{replicated}")
@@ -310,7 +313,7 @@ def _values_in(module: Module, home: Computation) -> dict[str, _Value]:
             origin, texts = written(module, whole), leaves(whole.name)
             is_flat = len(texts) == len(whole.shape.children)
             sharding = (is_flat and texts[int(x.attributes["index"])]) or ""
-        label = (x.opcode == "parameter" and home is module.entry and parameter_path(x)) or x.shape
+        label = paths.get(x.name) or x.shape
         is_direct = x.opcode in ("parameter", "get-tuple-element", "copy") or (
             _maps_elements(x.opcode)
             and agreed(values[y].sharding for y in x.operands) in (None, sharding)
