@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import subprocess
 import sys
 import zipfile
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
+from support import spawn
 
 SCRIPT = """
 import sys
@@ -40,9 +40,8 @@ def models(tmp_path_factory):
     """Each model's capture, and what it gave in its script."""
     folder = tmp_path_factory.mktemp("models")
     (folder / "models.py").write_text(SCRIPT)
-    command = "-m", "xlatools", "capture", "-o", folder / "calls", "--"
     script = sys.executable, folder / "models.py", folder
-    subprocess.run([sys.executable, *command, *script], check=True, capture_output=True)
+    assert spawn("capture", "-o", folder / "calls", "--", *script).status == 0
     return {
         x.stem: (next(folder.glob(f"calls/*.jit_{x.stem}.*.capture")), np.load(x))
         for x in folder.glob("*.npy")
@@ -112,7 +111,7 @@ for n in range(3):
     )
     for name in "19":
         command = "capture", "--call", "all", "-o", tmp_path / name, "--", sys.executable
-        subprocess.run([sys.executable, "-m", "xlatools", *command, script, name], check=True)
+        assert spawn(*command, script, name).status == 0
     late = cli("hlo", "compare", tmp_path / "9", tmp_path / "1", "--atol", 0)
     assert late.status == 1 and "call 1 is the first of 3 calls to fail" in late.err
     found = cli("hlo", "compare", tmp_path / "9", tmp_path / "1", "--max-error", 1, "--json").json

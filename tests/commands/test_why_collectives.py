@@ -220,3 +220,10 @@ def test_a_constrained_array_that_the_gradient_moves_counts_as_backward(cli):
     passes = {x["name"]: x["pass"] for x in data["collectives"] if x["name"] in written}
     assert all(passes[name] == "backward" for name in passes if written[name] == "backward")
     assert "backward" in passes.values()
+
+
+def test_a_module_without_locations_has_no_lines(cli):
+    traced = jax.jit(jnp.sum).trace(sharded((8, 8), "data"))
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    data = cli("hlo", "compile", "-", "--target", "cpu", "--json", stdin=text).json
+    assert [x["source"] for x in data["collectives"]] == [None]

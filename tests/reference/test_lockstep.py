@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import xlatools
 from xlatools.ops.products import Dot
@@ -32,6 +33,23 @@ def test_whole_arrays_steer_the_loops_and_branches_that_hold_regions():
         wanted = (wanted - wanted.mean(0) / 2) * (1 if wanted[3, 0] > 9 else 0.75)
     got = run(lambda x: jax.lax.while_loop(lambda y: y.sum() > 9, step, x), x)
     np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        jnp.argmax,
+        lambda x: jnp.sort(-x, 0),
+        lambda x: jax.lax.fori_loop(0, 3, lambda i, y: y * 2 + i, x),
+        lambda x: x + jax.random.uniform(jax.random.key(0), x.shape),
+        lambda x: centred(jax.lax.switch(jnp.argmin(x) % 2, [jnp.sin, jnp.cos], x)),
+    ],
+)
+def test_work_outside_the_regions_may_call_computations_of_its_own(after, monkeypatch):
+    x = np.arange(12, dtype="f").reshape(4, 3)
+    got = run(lambda x: after(centred(x)), x)
+    monkeypatch.setitem(globals(), "centred", lambda x: x - x.mean(0) / 2)
+    np.testing.assert_allclose(got, after(centred(x)), rtol=1e-5, atol=1e-6)
 
 
 def test_what_is_outside_the_regions_is_computed_once(monkeypatch):

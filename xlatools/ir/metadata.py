@@ -103,7 +103,8 @@ def well_formed(text: str) -> str:
 def stack_in(fields: Mapping[str, str], frames: StackFrames) -> tuple[SourceLine, ...]:
     """The frames that an instruction's own metadata gives, in either style."""
     stack = frames.stack(_number(fields.get("stack_frame_id")) or 0)
-    if stack or not fields.get("source_file"):
+    # What has no location gets its position in the text that MLIR parsed, which it calls `-`.
+    if stack or fields.get("source_file", "") in ("", "-"):
         return stack
     return (SourceLine(fields["source_file"], _number(fields.get("source_line"))),)
 

@@ -154,6 +154,8 @@ class _Device:
         self._place: object = None
         """The instruction that is being evaluated, which all interpreters share; and an edge's array."""
         self.tilings, self.follows = meetings.tilings, bool(device and meetings.shared)
+        self._is_alone = False
+        """True inside an instruction that the other devices skip."""
         interpreter.device = self
 
     def exchange(
@@ -167,7 +169,7 @@ class _Device:
     def step(self, op: Op, operands: Sequence[Value]) -> Value:
         self._meetings.raise_failure()
         self._place = id(op.instruction)
-        is_shared = id(op.instruction) in self._meetings.shared
+        is_shared = not self._is_alone and id(op.instruction) in self._meetings.shared
         if op.opcode != "custom-call" or op.instruction.target not in ENTERING + LEAVING:
             return self._shared(op, operands) if is_shared else self.interpreter.step(op, operands)
         operands = self._from_first(op, operands) if is_shared else operands
@@ -190,7 +192,8 @@ class _Device:
             blanks = (np.broadcast_to(np.zeros((), numpy_type(x.dtype)), x.dims) for x in shapes)
             value = unflatten(op.shape, blanks)
         else:
-            value = self.interpreter.step(op, operands)
+            self._is_alone = True
+            value, self._is_alone = self.interpreter.step(op, operands), False
         steers = any(x.is_scalar and not x.dtype.is_inexact for x in shapes)
         return self._from_first(op, [value])[0] if steers else value
 
