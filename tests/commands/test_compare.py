@@ -128,6 +128,17 @@ def test_the_replica_that_differs_is_followed(compare):
     assert found["first_divergence"]["a"]["instruction"] == "y"
 
 
+def test_replicas_whose_dynamic_sizes_differ_are_judged_but_not_measured(compare):
+    module = """HloModule m, replica_count=2
+    ENTRY e { x = f32[4] parameter(0) i = u32[] replica-id() n = s32[] convert(i)
+      one = s32[] constant(1) k = s32[] add(n, one) y = f32[4] OP(x)
+      ROOT z = f32[<=4] set-dimension-size(y, k), dimensions={0} }"""
+    pair = module.replace("OP", "abs"), module.replace("OP", "negate")
+    found = compare(*pair, "--arg", "[1,2,3,4]")
+    assert status(found) == "mismatch" and found["metrics"][0]["relative_error"] is None
+    assert not compare(*pair, "--max-error", 9)["ok"]
+
+
 @pytest.fixture(scope="module")
 def model():
     return transformers.text(3)

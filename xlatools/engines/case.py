@@ -30,6 +30,11 @@ def can_be_stacked(each: Sequence[Sequence[Array]]) -> bool:
     return len({tuple(np.shape(array) for array in arrays) for arrays in each}) <= 1
 
 
+def by_device(each: Sequence[Sequence[Array]]) -> Sequence[Array]:
+    """Each array once, with a first dimension for the devices if there are several."""
+    return each[0] if len(each) == 1 else [np.stack(x) for x in zip(*each, strict=True)]
+
+
 def stacked(each: Sequence[Sequence[Array]]) -> Sequence[Array]:
     """Each array once, with a first dimension for the devices unless all have the same."""
     if not can_be_stacked(each):

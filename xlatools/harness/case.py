@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xlatools.diagnostics import InputError, Note
-from xlatools.engines.case import Case, Kernels, stacked
+from xlatools.engines.case import Case, Kernels, by_device, stacked
 from xlatools.engines.choose import jax_notes, open_engines
 from xlatools.files import require_new, write_file
 from xlatools.formats.load import Loaded, for_device
@@ -19,7 +19,7 @@ from xlatools.ops.distributed.spread import require_simulable, spread_of
 from xlatools.passes.library.table import with_kernels_expanded
 from xlatools.runtime.devices import INTERPRETED, chosen_device
 from xlatools.text import listed
-from xlatools.values.deferred import Array, np
+from xlatools.values.deferred import Array
 from xlatools.values.npy import write_arrays
 from xlatools.values.specs import ValueSpec, raw_notes
 from xlatools.verify.invariants import invariant_notes
@@ -95,7 +95,7 @@ def _recorded_arguments(module: Module, each: Sequence[Sequence[Array]]) -> Sequ
         if spread.is_global:
             starts = range(0, len(each), spread.partitions)
             each = [_joined(module, each[i : i + spread.partitions]) for i in starts]
-        return each[0] if len(each) == 1 else [np.stack(x) for x in zip(*each, strict=True)]
+        return by_device(each)
     except (ValueError, IndexError) as error:
         message = f"cannot use the arguments that were recorded for {len(each)} devices: {error}"
         raise InputError("snapshot.devices", message, "give others with --args") from None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from xlatools.diagnostics import Diagnostic, InputError, Note
 from xlatools.engines.base import Engine
-from xlatools.engines.case import Case
+from xlatools.engines.case import Case, by_device, can_be_stacked
 from xlatools.engines.choose import open_engines
 from xlatools.engines.xla import parse_options
 from xlatools.files import write_file
@@ -30,7 +30,7 @@ from xlatools.ops.distributed.grid import HEADER_KEYS, collectives
 from xlatools.ops.distributed.spread import Spread, spread_of, with_counts
 from xlatools.runtime.devices import F64, REFERENCE
 from xlatools.text import counted, listed
-from xlatools.values.deferred import Array, np
+from xlatools.values.deferred import Array
 from xlatools.values.jsonable import array_json
 from xlatools.values.saving import require_output_path, write_outputs
 from xlatools.values.specs import raw_notes, read_values
@@ -319,13 +319,10 @@ class Runner:
 
 def _stacked(replicas: Each) -> Sequence[Array]:
     """Each output once. With several devices it has one more dimension, in front, for them."""
-    if len(replicas) == 1:
-        return replicas[0]
-    outputs = list(zip(*replicas, strict=True))
-    if any(x.shape != each[0].shape for each in outputs for x in each):
+    if not can_be_stacked(replicas):
         message = "the devices' outputs differ in their dynamic sizes, so no file can hold them"
         raise InputError("usage", message, "use --json instead of --output")
-    return [np.stack(each) for each in outputs]
+    return by_device(replicas)
 
 
 def run(

@@ -10,6 +10,7 @@ from typing import Any
 
 from xlatools.diagnostics import Diagnostic, EngineError, Note, read_each
 from xlatools.engines.base import Engine
+from xlatools.engines.case import by_device, can_be_stacked
 from xlatools.engines.choose import open_engines
 from xlatools.engines.xla import parse_options
 from xlatools.formats.latest import Latest
@@ -29,7 +30,6 @@ from xlatools.ops.distributed.spread import spread_of
 from xlatools.runtime.devices import INTERPRETED
 from xlatools.text import counted
 from xlatools.values.arrays import are_equal
-from xlatools.values.deferred import Array, np
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,8 @@ def _judged(
     paths = result_paths(cases.a.module)
     counts = range(max(len(side.outputs[0]) for side in sides))
     metrics = [Metric(i, path) for i, path in zip_longest(counts, paths)]
-    for i, arrays in enumerate(zip(_flat(left), _flat(right), strict=False)):
+    stacks = (by_device(side.outputs) if can_be_stacked(side.outputs) else () for side in sides)
+    for i, arrays in enumerate(zip(*stacks, strict=False)):
         metrics[i] = metrics[i] if i in pooled else measures.of(metrics[i], *arrays)
     if measures.gates:
         findings = list(measures.breaches([x for x in metrics if x.output not in pooled]))
@@ -193,12 +194,6 @@ def _judged(
     return Compared(
         files, devices, verdicts, measures, metrics, batch, cases.unlike, findings, notes
     )
-
-
-def _flat(result: Result) -> Sequence[Array]:
-    """Each output once, with all devices' arrays."""
-    each = result.outputs
-    return each[0] if len(each) == 1 else [np.stack(x) for x in zip(*each, strict=True)]
 
 
 def _as_recorded(run: Result, name: str, is_one_case: bool, notes: list[Note]) -> Result:
