@@ -43,9 +43,13 @@ class _AbsentEngine(XlaEngine):
         return self.call(ListAbsent(self.absent, self.count))
 
     def build(
-        self, program: Program, timeout: float | None = None, module: Module | None = None
+        self,
+        program: Program,
+        timeout: float | None = None,
+        module: Module | None = None,
+        profile: bool = False,
     ) -> Built | TooLarge:
-        return self.call(Build(program, self.absent), timeout, module)
+        return self.call(Build(program, self.absent, profile), timeout, module)
 
 
 def _absent_engine(
@@ -121,9 +125,7 @@ class Compiler:
     ) -> Built | TooLarge:
         """`options` are added to the compiler's own."""
         program = replace(handover.program, options={**handover.program.options, **(options or {})})
-        return self._engine.call(
-            Build(program, self.absent, self.profile), timeout, handover.module
-        )
+        return self._engine.build(program, timeout, handover.module, self.profile)
 
     def laid_out(self, arrays: Sequence[Shape]) -> list[Shape]:
         """Bounded arrays, each with the layout that the compiler gives such an argument."""

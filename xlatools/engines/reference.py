@@ -68,6 +68,11 @@ class Interpreted(NamedTuple, Generic[Kind]):
     """One for each device that ran. With a manual region, those are more than have outputs."""
 
     @property
+    def holders(self) -> list[Kind]:
+        """The interpreters of the devices that have outputs of their own."""
+        return self.interpreters[:: len(self.interpreters) // len(self.outputs)]
+
+    @property
     def most_steps(self) -> int:
         """The limit for other evaluations of the case, past which a loop counts as endless."""
         return 4 * max(interpreter.steps for interpreter in self.interpreters) + 1000
@@ -101,5 +106,4 @@ def interpret(
     from xlatools.passes.edit.regions import outside_regions
     from xlatools.reference.lockstep import run_in_lockstep
 
-    shared = outside_regions(module) if spread.is_global and spread.replicas == 1 else ()
-    return Interpreted(run_in_lockstep(make, spread, each, shared), made)
+    return Interpreted(run_in_lockstep(make, spread, each, outside_regions), made)

@@ -289,10 +289,14 @@ class XlaEngine(Engine):
         return _known_options[key]
 
     def build(
-        self, program: Program, timeout: float | None = None, module: Module | None = None
+        self,
+        program: Program,
+        timeout: float | None = None,
+        module: Module | None = None,
+        profile: bool = False,
     ) -> Built | TooLarge:
         """Compile without running."""
-        return self.call(messages.Build(program, None), timeout, module)
+        return self.call(messages.Build(program, None, profile), timeout, module)
 
     @cached_property
     def _kept(self) -> list[Handover]:

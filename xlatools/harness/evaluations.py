@@ -145,7 +145,7 @@ class Evaluations:
         if self.is_thorough or abs(noise.gain) > 1:
             noise = noise._replace(platform=noise.platform._replace(is_strict=True))
         done = self._interpreted(partial(self._interpreter, noise=noise))
-        return done.interpreters[:: len(done.interpreters) // len(done.outputs)] if done else []
+        return done.holders if done else []
 
     def _interpreted(self, kind: Callable[[Module], Kind]) -> Interpreted[Kind] | None:
         """The first evaluation sets the limit on the steps of the others."""

@@ -166,7 +166,7 @@ class Runner:
 
     def _run_seeds(self, loaded: Loaded | Module, given: Sequence[Given]) -> Run:
         """The first run that goes wrong; or else the last, if possible one that is conclusive."""
-        first, engines = self.options.seed, [engine.repeating() for engine in self.engines]
+        first, engines = self.options.seed, self.repeating().engines
         options = replace(self.options, expect=self.expected, output=None)
         runs, doubtful, last = 0, 0, None
         for seed in range(first, first + self.options.seeds):
@@ -201,7 +201,7 @@ class Runner:
             return run, drawn
         if not (empty := without_numbers(run.outputs)):
             return run, drawn
-        engines, fewest = [engine.repeating() for engine in self.engines], len(empty)
+        engines, fewest = self.repeating().engines, len(empty)
         for options in other_draws(replace(self.options, output=None)):
             other = Runner(options, engines).run_case(make_case(loaded, given, options))
             count = len(without_numbers(other.outputs))

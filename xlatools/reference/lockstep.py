@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from xlatools.diagnostics import EngineError
-from xlatools.ir import Instruction
+from xlatools.ir import Instruction, Module
 from xlatools.ops import Op
 from xlatools.ops.distributed.collectives import Each, Grid
 from xlatools.ops.distributed.grid import has_manual_regions
@@ -24,20 +24,24 @@ from xlatools.values.shards import Tiling
 
 
 def run_in_lockstep(
-    make: Callable[[], Interpreter], spread: Spread, arguments: Each, shared: Collection[int] = ()
+    make: Callable[[], Interpreter],
+    spread: Spread,
+    arguments: Each,
+    outside: Callable[[Module], Collection[int]],
 ) -> list[list[Array]]:
     """The outputs for each of `spread.holders`, given the arguments of each.
 
     `make` gives interpreters of one and the same module. Sharding annotations change no values,
     so only for a manual region must each partition of a global module run. The first alone then
-    evaluates the instructions whose `id`s are `shared`, unless the interpreters watch or change values.
+    evaluates the instructions whose `id`s `outside` gives, unless the interpreters watch or change values.
     """
     first = make()
     grid = spread.grid if has_manual_regions(first.module) else spread.holders
     require_simulable(grid.devices)
     sharing = grid.devices // spread.copies
     is_plain = type(first).step is Interpreter.step and not first.observer
-    meetings = _Meetings(grid, shared if is_plain and sharing > 1 else ())
+    shares = is_plain and sharing > 1 and spread.replicas == 1
+    meetings = _Meetings(grid, outside(first.module) if shares else ())
     devices = [_Device(make() if i else first, i, meetings) for i in range(grid.devices)]
     outputs: list[list[Array]] = [[] for _ in devices]
 

@@ -11,11 +11,13 @@ from xlatools.analysis.cost.liveness import Buffer, Peak, donations
 from xlatools.analysis.cost.traffic import sizes
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ir.aliases import donors
+from xlatools.ir.metadata import metadata_fields
 from xlatools.ir.origins import Origin
 from xlatools.ir.places import parameter_path
 from xlatools.ir.scopes import BACKWARD, FORWARD
 from xlatools.ops import Role, facts
 from xlatools.ops.custom import is_bookkeeping
+from xlatools.ops.distributed.sharding import SHARDY_RESULT
 from xlatools.text import bytes_text, counted, listed
 
 _WORTH_SAYING = 0.02
@@ -24,9 +26,7 @@ _WORTH_SAYING = 0.02
 _ARGUMENT = re.compile(r"(?:kw)?args\[[^\]]*\]|[^.\[]*")
 """The start of a pytree path, which is what `jax.jit` donates as a whole."""
 
-_RESULT_SHARDING = "xla.sdy.FuncResultSharding"
 _MESH_AXIS = re.compile(r'\\"(.*?)\\"')
-_OP_NAME = re.compile(r'op_name="([^"]*)')
 _IN_CHECKPOINT = re.compile(r"(?:^|/)(?:checkpoint|remat2?|rematted_computation)[/(]")
 _SAVED_BY_POLICY = "reduce_precision"
 """JAX passes each value that a checkpoint's policy saves through this primitive."""
@@ -63,9 +63,9 @@ def _donation(module: Module) -> Iterator[Advice]:
     written = defaultdict(set)
     for path, shape in module.signature.result.indexed_leaves():
         result = results[path[0]] if path and path[0] < len(results) else entry.root
-        stated = _behind_views(result, entry, until=_RESULT_SHARDING)
+        stated = _behind_views(result, entry, until=SHARDY_RESULT)
         is_split_alike = (
-            stated.target != _RESULT_SHARDING or (str(shape), _mesh_axes(stated)) in splits
+            stated.target != SHARDY_RESULT or (str(shape), _mesh_axes(stated)) in splits
         )
         if shape.is_array and path not in donated and is_split_alike:
             outputs[str(shape)] += not shape.layout.memory_space
@@ -182,8 +182,7 @@ class _Checkpoints:
 
 
 def _op_name(instruction: Instruction) -> str:
-    found = _OP_NAME.search(instruction.attributes.get("metadata", ""))
-    return found[1] if found else ""
+    return metadata_fields(instruction.attributes.get("metadata", "")).get("op_name", "")
 
 
 def _is_stacked(buffer: Buffer) -> bool:

@@ -183,8 +183,7 @@ class Experiments:
             return made
 
         ran = interpret(self._run, make, self._deadline, self._most_steps)
-        holders = ran.interpreters[:: len(ran.interpreters) // len(ran.outputs)]
-        outputs = list(chain(*(flatten(each.result) for each in holders)))
+        outputs = list(chain(*(flatten(each.result) for each in ran.holders)))
         for each in ran.interpreters:
             each.result = None  # it is in a cycle, and would hold them long
         return outputs, ran.most_steps

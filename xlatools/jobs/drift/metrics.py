@@ -10,7 +10,7 @@ from typing import Any
 from xlatools.diagnostics import Diagnostic, InputError
 from xlatools.harness.wording import output_name
 from xlatools.ir import Module
-from xlatools.jobs.drift.distance import compared_elements
+from xlatools.jobs.drift.distance import compared_elements, error
 from xlatools.shapes import Shape
 from xlatools.values.arrays import dtype_of, in_double, shape_of, widened
 from xlatools.values.deferred import Array, np
@@ -69,10 +69,10 @@ class Measures:
         if a.shape != b.shape:
             return blank
         with np.errstate(all="ignore"):
-            error, cosine = _distance(a, b)
+            relative, cosine = _distance(a, b)
             are_logits = self.wants_logits and all(_may_be_logits(shape_of(x)) for x in (a, b))
             kl, top1 = _as_logits(a, b) if are_logits else (None, None)
-        return replace(blank, relative_error=error, cosine=cosine, kl=kl, top1=top1)
+        return replace(blank, relative_error=relative, cosine=cosine, kl=kl, top1=top1)
 
     def breaches(self, metrics: Sequence[Metric]) -> Iterator[Diagnostic]:
         """An error for each gate that an output breaks, or that could not be applied to one."""
@@ -103,7 +103,7 @@ def _may_be_logits(shape: Shape) -> bool:
 def _distance(a: Array, b: Array) -> tuple[float | None, float | None]:
     """The norm of the difference over that of A, and the cosine of the angle between the two."""
     if not a.size or not (dtype_of(a).is_inexact or dtype_of(b).is_inexact):
-        return float(np.mean(widened(a) != widened(b))) if a.size else 0.0, None
+        return error(widened(a), widened(b)), None
     if (kept := compared_elements(a, b)) is None:
         return inf, None
     if not kept[0].size:

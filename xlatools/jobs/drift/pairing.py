@@ -65,9 +65,8 @@ def pair(a: Recording, b: Recording) -> dict[Node, Node]:
         for side, recording in enumerate((a, b)):
             for node in recording.nodes:
                 if node.varies and node not in partners and (name := key(node)) is not None:
-                    found.setdefault((name, mixes or node.splits.is_partial), ([], []))[
-                        side
-                    ].append(node)
+                    name = name, mixes or node.splits.is_partial
+                    found.setdefault(name, ([], []))[side].append(node)
         return (group for group in found.values() if all(group))
 
     def join_closest(key: Callable[[Node], Hashable], limit: float) -> None:

@@ -27,7 +27,7 @@ from xlatools.jobs.drift.programs import Originals
 from xlatools.jobs.drift.splits import Split, Splits, result_splits
 from xlatools.ops import Op, facts
 from xlatools.ops.distributed.grid import has_manual_regions
-from xlatools.ops.distributed.sharding import ENTERING, LEAVING
+from xlatools.ops.distributed.sharding import ENTERING, LEAVING, SHARDY_RESULT
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.ops.platforms import CPU, platform_of
 from xlatools.ops.traits import Role
@@ -45,7 +45,7 @@ _ELEMENTS = 1 << 24
 _LEAST_SAMPLE, _MOST_NODES = 1024, 40_000
 _TRIALS, _GAIN = 3, 4
 """A value's noise is its largest error in so many trials, with errors so many times the real ones."""
-_EDGES = (*ENTERING, *LEAVING, "Sharding", "xla.sdy.FuncResultSharding")
+_EDGES = (*ENTERING, *LEAVING, "Sharding", SHARDY_RESULT)
 """The custom calls that only say how an array is split."""
 
 Key = tuple[Path, int]
@@ -252,6 +252,8 @@ class Recording:
 
     def _splits(self, at: Located, x: Instruction, i: int, operands: Sequence[Value]) -> Splits:
         """Those of the instruction's array number `i`."""
+        if not self._batch and self._sharing == 1:
+            return Splits()
         if x.opcode == "parameter" and self._batch and (x.name, i) in self._batch.axes:
             return Splits((Split(self._batch.axes[x.name, i]),))
         makers = (None if isinstance(y, tuple | None) else self._maker(y) for y in operands)

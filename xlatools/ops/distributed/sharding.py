@@ -18,6 +18,8 @@ SHARDY_ENTRY, SHARDY_EXIT = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobal
 ENTERING = (SHARDY_ENTRY, "SPMDFullToShardShape")
 LEAVING = (SHARDY_EXIT, "SPMDShardToFullShape")
 """The calls at the edges of a manual region, inside which each device sees only its own shard."""
+SHARDY_RESULT = "xla.sdy.FuncResultSharding"
+"""The call that holds the sharding of a result."""
 
 _BRACES = re.compile(nested("{", "}", 5))
 _SHARDY_MESH = r"mesh<\[([^\]]*)\](?:,device_ids=\[([0-9,]*)\])?>"

@@ -1,6 +1,7 @@
 """Manual regions, such as a `shard_map`. Their values are shards, so no cut may go through one."""
 
 from xlatools.ir import Computation, Instruction, Module
+from xlatools.ops import facts
 from xlatools.ops.distributed.sharding import ENTERING, LEAVING, SHARDY_EXIT
 
 
@@ -56,11 +57,7 @@ def outside_regions(module: Module) -> set[int]:
                 holding.add(computation.name)
                 is_outside = x.target in ENTERING
             else:
-                is_outside = x.name not in inside and x.opcode not in (
-                    "constant",
-                    "tuple",
-                    "get-tuple-element",
-                )
+                is_outside = x.name not in inside and not facts(x.opcode).is_plumbing
             if is_outside and computation.name not in local:
                 found.add(id(x))
     return found if regions_are_whole(module) else set()

@@ -11,7 +11,7 @@ from xlatools.diagnostics import InputError
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ops.distributed.meshes import Mesh
 from xlatools.ops.distributed.notations import read_mesh, read_placements
-from xlatools.ops.distributed.sharding import ENTERING, LEAVING, leaf_shardings
+from xlatools.ops.distributed.sharding import ENTERING, LEAVING, SHARDY_RESULT, leaf_shardings
 from xlatools.ops.distributed.spread import spread_of, with_header
 from xlatools.passes.edit.regions import in_regions, is_exit
 from xlatools.passes.lower.shardy import mesh_text
@@ -124,7 +124,7 @@ def without_shardings(module: Module, keys: Collection[tuple[str, str]] | None =
 
 
 def _unsharded(x: Instruction) -> Instruction:
-    if x.target in ("Sharding", "xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier"):
+    if x.target in ("Sharding", SHARDY_RESULT, "xla.sdy.PropagationBarrier"):
         return replace(x, opcode="copy", attributes={})
     is_shardy = "xla.sdy." in x.attributes.get("frontend_attributes", "")
     return x.dropping(("sharding", "frontend_attributes") if is_shardy else ("sharding",))

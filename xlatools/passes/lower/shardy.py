@@ -14,6 +14,7 @@ from xlatools.ops.distributed.meshes import Mesh
 from xlatools.ops.distributed.sharding import (
     SHARDY_ENTRY,
     SHARDY_EXIT,
+    SHARDY_RESULT,
     Named,
     leaf_shardings,
     named_shardings,
@@ -23,8 +24,6 @@ from xlatools.shapes import Shape
 
 NAMED_SINCE = (0, 12)
 """The first jaxlib that is known to compile the newer form."""
-
-_RESULT = "xla.sdy.FuncResultSharding"
 
 
 def without_named_shardings(module: Module) -> Module:
@@ -56,7 +55,7 @@ def _with_result_constraints(module: Module) -> Module:
             "custom-call",
             x,
             shape=x.shape,
-            custom_call_target=quote(_RESULT),
+            custom_call_target=quote(SHARDY_RESULT),
             custom_call_has_side_effect=True,
             sharding=text,
         )
@@ -89,7 +88,7 @@ def _converted(
             found = {f"{key}_shardings": listing(outer, shapes)}
             return _with(instruction, found | {"manual_axes": f"#sdy<manual_axes{{{axes}}}>"})
         is_constraint = "custom_call_has_side_effect" not in instruction.attributes
-        if target == _RESULT or (target == "Sharding" and is_constraint):
+        if target == SHARDY_RESULT or (target == "Sharding" and is_constraint):
             return _with(instruction, {"sharding": listing(own, shapes)})
         if target == "Sharding":  # it only holds what the edge that follows it now says itself
             return Instruction(instruction.name, instruction.shape, "copy", instruction.operands)
