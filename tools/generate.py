@@ -1,4 +1,4 @@
-"""Writes the files that are made from the source: completions/ and docs/opcodes.md."""
+"""Writes the files that are made from the source: completions/ and docs/dev/opcodes.md."""
 
 import inspect
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def _opcodes_page() -> Iterator[str]:
     yield from (f"| {', '.join(names)} | {_summary(op)} |" for op, names in by_op.items())
     yield "\n## Library calls\n"
     yield "A `custom-call` whose whole target matches one of these regular expressions is replaced by plain"
-    yield "HLO or LAPACK, except on a device that has the kernel. [Custom calls](custom-calls.md) says what"
+    yield "HLO or LAPACK, except on a device that has the kernel. [Custom calls](../custom-calls.md) says what"
     yield "becomes of other targets, and of options that are not known.\n"
     yield "| Target | Meaning | Runs itself on |\n|---|---|---|"
     for entry in sorted(library_table(), key=lambda entry: entry.pattern.lower()):
@@ -48,7 +48,7 @@ def generated() -> dict[Path, str]:
         ROOT / "completions" / name: completions.command(shell).show
         for shell, name in COMPLETIONS.items()
     }
-    return files | {ROOT / "docs" / "opcodes.md": "\n".join(_opcodes_page()) + "\n"}
+    return files | {ROOT / "docs" / "dev" / "opcodes.md": "\n".join(_opcodes_page()) + "\n"}
 
 
 if __name__ == "__main__":

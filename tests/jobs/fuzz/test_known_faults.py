@@ -39,7 +39,7 @@ def power(dtype, base, exponent):
 
 
 def test_the_known_faults_and_their_releases_are_those_of_the_manual():
-    page = (ROOT / "docs/reference.md").read_text()
+    page = (ROOT / "docs/dev/reference.md").read_text()
     table = page.partition("## Where XLA is wrong")[2].partition("\n## ")[0]
     listed = set(re.findall(r"(?m)^\| (.*?) \|.*\| (.*?) \|$", table)[1:])
     assert listed == {(known.row, known.releases.replace(" ", ", ")) for known in KNOWN}

@@ -1,4 +1,4 @@
-"""The faults that docs/reference.md lists, and how to recognise each in a reduced case."""
+"""The faults that docs/dev/reference.md lists, and how to recognise each in a reduced case."""
 
 from __future__ import annotations
 

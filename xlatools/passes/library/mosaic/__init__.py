@@ -9,7 +9,7 @@ __all__ = ["Checks", "kernel"]
 
 
 def kernel(b: Builder, call: Call, checks: Checks | None = None) -> list[Node]:
-    """A [Pallas kernel](kernels.md): a loop over its grid."""
+    """A [Pallas kernel](../kernels.md): a loop over its grid."""
     from xlatools.passes.library.mosaic.grid import called
 
     return called(b, call, checks or Checks())
