@@ -8,7 +8,7 @@ from typing import Any
 from xlatools.formats.stubs import StandIns, StubOptions
 from xlatools.harness.options import RunOptions
 from xlatools.jobs.budget import Budget
-from xlatools.jobs.function import FunctionCheck, check_function
+from xlatools.jobs.python_check import FunctionCheck, check_function
 from xlatools.jobs.python_values import require_keywords
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from xlatools.diagnostics import Diagnostic, EngineError, InputError, XlatoolsError
     from xlatools.formats.load import load
     from xlatools.ir.module import Module
-    from xlatools.jobs.compare import compare
+    from xlatools.jobs.python_compare import compare
     from xlatools.jobs.run import run
     from xlatools.values.compare import Comparison
 
@@ -42,7 +42,7 @@ _HOMES = {
     "Module": "ir.module",
     "XlatoolsError": "diagnostics",
     "check": "commands._check",
-    "compare": "jobs.compare",
+    "compare": "jobs.python_compare",
     "load": "formats.load",
     "run": "jobs.run",
 }

@@ -49,10 +49,10 @@ def command(
         )
     runner = runner_of(engines, adapting, as_is)
     from xlatools.formats.load import read_file
+    from xlatools.harness.case import editable_case
     from xlatools.harness.judge import Verdict
     from xlatools.harness.wording import doubts_about
     from xlatools.jobs.debug.bisect import bisect
-    from xlatools.jobs.debug.case import editable_case
     from xlatools.jobs.debug.oracle import Oracle
 
     given = arguments.given()
@@ -87,7 +87,7 @@ def command(
 
 def _show(console: Console, found: Bisection, device: str, against: str) -> None:
     from xlatools.harness.judge import Verdict
-    from xlatools.jobs.debug.partitioner import partitioning_text
+    from xlatools.jobs.debug.guilty_passes import partitioning_text
 
     outcome = found.outcome
     source, at = "the expected values" if against == "expected" else against, found.place

@@ -53,7 +53,7 @@ def command(
     given = arguments.given()
     loaded = read_file(file, pick.selection(given))
     if runner and save_args:
-        from xlatools.jobs.debug.case import editable_case
+        from xlatools.harness.case import editable_case
         from xlatools.values.npy import require_array_path, write_arrays
 
         require_array_path(save_args)

@@ -62,9 +62,8 @@ def command(
     options.validate()
     from xlatools.files import Format, require_writable, write_file
     from xlatools.formats.load import read_file
-    from xlatools.harness.case import make_case
+    from xlatools.harness.case import editable_case, make_case
     from xlatools.jobs.debug.bug_report import bug_report
-    from xlatools.jobs.debug.case import editable_case
     from xlatools.jobs.debug.oracle import Oracle
     from xlatools.jobs.debug.reduce.criteria import CommandTest, DeviceTest, error_pattern
     from xlatools.jobs.debug.reduce.job import reduce, require_outputs
@@ -111,7 +110,7 @@ def _show(console: Console, reduced: Reduction, engines: Debugging, report: str 
     if reduced.outcome is None:
         return
     if reduced.only_when_partitioned:
-        from xlatools.jobs.debug.partitioner import partitioning_text
+        from xlatools.jobs.debug.guilty_passes import partitioning_text
 
         console.print(partitioning_text(True))
     right = ["--expect", reduced.expected] if reduced.expected else ["--against", engines.against]

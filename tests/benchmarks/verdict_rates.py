@@ -43,7 +43,7 @@ from xlatools.harness.judge import Tolerance, judge
 from xlatools.harness.options import RunOptions
 from xlatools.harness.result import Result
 from xlatools.ops.traits import Role
-from xlatools.reference.double import InDouble
+from xlatools.reference.perturbed import InDouble
 from xlatools.values.specs import read_values
 
 REFERENCE = ReferenceEngine()

@@ -128,7 +128,7 @@ def sorts_off_the_cpu(x):
 
 
 def test_check_lowers_for_its_target(monkeypatch):
-    monkeypatch.setattr("xlatools.jobs.function._backend", lambda target: target and "tpu")
+    monkeypatch.setattr("xlatools.jobs.python_check._backend", lambda target: target and "tpu")
     xlatools.check(sorts_off_the_cpu, SQUARE, against=None, forbid="sort")
     with pytest.raises(AssertionError, match="sort"):
         xlatools.check(sorts_off_the_cpu, SQUARE, against=None, forbid="sort", target="cpu")

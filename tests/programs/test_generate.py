@@ -6,7 +6,7 @@ import pytest
 
 from xlatools.formats.load import loads
 from xlatools.ops import Role, known_opcodes
-from xlatools.programs.generate.modules import generate, generate_spanning
+from xlatools.programs.generate.growth import generate, generate_spanning
 from xlatools.programs.generate.rules import RULES, rules_named
 
 WITHOUT_RULES = (

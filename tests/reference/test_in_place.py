@@ -15,9 +15,9 @@ from xlatools.ops import ownership
 from xlatools.ops.ownership import writable
 from xlatools.ops.platforms import platform_of
 from xlatools.reference import perturbed
-from xlatools.reference.double import InDouble
 from xlatools.reference.interpreter import Interpreter
 from xlatools.reference.noise import Noise, Noisy
+from xlatools.reference.perturbed import InDouble
 
 N = 16
 A, PAIR = f"s32[{N}]", f"(s32[{N}], s32[{N}])"

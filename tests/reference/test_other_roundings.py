@@ -10,8 +10,8 @@ from xlatools.formats.load import loads
 from xlatools.harness.evaluations import Evaluations
 from xlatools.ops import facts
 from xlatools.programs.generate.rules import RULES
-from xlatools.reference.double import InDouble
 from xlatools.reference.interpreter import Interpreter
+from xlatools.reference.perturbed import InDouble
 from xlatools.shapes import DType
 from xlatools.values.arrays import flatten
 from xlatools.values.fills import random_array

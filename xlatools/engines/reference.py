@@ -49,7 +49,7 @@ class DoubleEngine(Engine):
         return Description(F64, REFERENCE)
 
     def run(self, case: Case, timeout: float | None = None) -> Outputs:
-        from xlatools.reference.double import InDouble
+        from xlatools.reference.perturbed import InDouble
 
         return interpret(case, InDouble, monotonic() + (timeout or inf)).outputs
 

@@ -9,14 +9,18 @@ from google.protobuf.message import DecodeError
 from xlatools.diagnostics import InputError, Source, Span
 from xlatools.formats.converted import read_converted
 from xlatools.formats.latest import Latest
-from xlatools.formats.proto_literals import arrays_in_blob
 from xlatools.ir import Module
+from xlatools.ops.conversions import reinterpret
 from xlatools.runtime.client import worker_for
 from xlatools.runtime.protocol.messages import FromProto
+from xlatools.shapes import DType
+from xlatools.shapes.memory import ceil_div
+from xlatools.shapes.proto import decode_shape
 from xlatools.text import shortened
-from xlatools.values.deferred import Array
+from xlatools.values.arrays import numpy_type
+from xlatools.values.deferred import Array, np
 from xlatools.values.descriptors import message_class, read_varint
-from xlatools.values.literal_files import arrays_in_literal
+from xlatools.values.literal_files import arrays_in_literal, in_logical_order
 
 _KINDS = ("HloSnapshot", "HloUnoptimizedSnapshot", "HloProto", "HloModuleProto")
 
@@ -118,3 +122,21 @@ def _recorded(message: Any, blobs: bytes) -> tuple[Any, Any]:
             arrays += arrays_in_blob(blob)
         devices.append(tuple(arrays))
     return tuple(devices) or None, None
+
+
+def arrays_in_blob(blob: bytes) -> list[Array]:
+    """The arrays in a serialised literal: a length, a ShapeProto, then each array's data."""
+    at = 8 + int.from_bytes(blob[:8], "little")
+    arrays = []
+    for shape in decode_shape(blob[8:at]).arrays():
+        sizes: list[int] = []
+        if not shape.is_static:
+            sizes, at = np.frombuffer(blob, "<i4", shape.rank, at).tolist(), at + 4 * shape.rank
+        packed = DType.U1 if shape.dtype is DType.PRED else shape.dtype
+        raw = np.frombuffer(blob, np.uint8, ceil_div(shape.size * packed.bits, 8), at)
+        flat = reinterpret(raw, packed)[: shape.size]
+        arrays.append(in_logical_order(flat.view(numpy_type(shape.dtype)), shape, sizes))
+        at += raw.size
+    if at != len(blob):
+        raise ValueError(f"an argument has {len(blob) - at} bytes too many")
+    return arrays

@@ -123,3 +123,15 @@ def write_case(case: Case, path: str, arguments: str | None = None) -> None:
             require_new(arguments := arguments_path(path), "move it away")
         write_arrays(arguments, stacked(case.arguments))
     write_file(path, print_module(case.module, short=True))
+
+
+def require_editable(options: RunOptions) -> None:
+    if options.as_is:
+        message = "--as-is runs only the very module that was compiled, and this has to change it"
+        raise InputError("usage", message, "leave --as-is out")
+
+
+def editable_case(loaded: Loaded, given: Sequence[Given], options: RunOptions) -> Case:
+    """The case that `hlo run` would make, if parts of it can be run by themselves."""
+    require_editable(options)
+    return with_loan(make_case(loaded, given, options), options)

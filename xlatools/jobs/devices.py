@@ -6,10 +6,11 @@ from math import isfinite
 from typing import Any
 
 from xlatools import limits
+from xlatools.builder import Builder
 from xlatools.diagnostics import InputError
 from xlatools.engines.case import Case
 from xlatools.engines.xla import XlaEngine, open_xla
-from xlatools.programs.collectives import cross_replica_sum
+from xlatools.ir import Module
 from xlatools.runtime.devices import (
     REFERENCE,
     Placement,
@@ -153,3 +154,14 @@ def _sum_faults(
         else:
             faults.append(None if tells_apart else "its sum did not take each device's own array")
     return faults
+
+
+def cross_replica_sum(shapes: Sequence[Shape], replicas: int, scale: float = 1) -> Module:
+    """Each replica gets `scale` times the sum of each array over all replicas, in a tuple."""
+    b = Builder("cross_replica_sum")
+    sums = []
+    for x in [b.parameter(shape, "x") for shape in shapes]:
+        add = b.combiner("add", x.shape.dtype)
+        total = b.op("all-reduce", x, replica_groups="{}", to_apply=add)
+        sums.append(total if scale == 1 else b.apply("multiply", total, scale))
+    return b.module(b.tuple(sums), {"replica_count": str(replicas)})

@@ -11,7 +11,7 @@ from xlatools.ir import Module
 from xlatools.ops import Op
 from xlatools.ops.errors import ROUNDING, Error
 from xlatools.ops.platforms import CPU, Platform
-from xlatools.reference.double import Wide
+from xlatools.reference.perturbed import Wide
 from xlatools.shapes import DType
 from xlatools.values.arrays import dtype_of, flatten, float_info, in_double, unflatten
 from xlatools.values.deferred import Array, Value, np

@@ -21,14 +21,14 @@ pytestmark = [
 # The real listener, with a program that loads at once in place of the commands and jax.
 LIGHT = """
 import sys, time
-from xlatools.runtime.server import conditions, listener, sources
+from xlatools.runtime.server import conditions, listener
 import jax
 
 def program(words):
     print("served", flush=True)
     sys.exit(int(sys.stdin.read() or 0))
 
-loaded = sources.Sources(time.time_ns())
+loaded = conditions.Sources(time.time_ns())
 server = listener.Listener(program, conditions.Conditions(), loaded, float(sys.argv[2]))
 server.listen(sys.argv[1])
 print(flush=True)

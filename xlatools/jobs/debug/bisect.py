@@ -15,9 +15,9 @@ from xlatools.harness.trial import Outcome
 from xlatools.ir import Instruction
 from xlatools.ir.places import Place
 from xlatools.jobs.debug import guilty_passes
+from xlatools.jobs.debug.guilty_passes import is_partitioner_wrong, needs_partitions
 from xlatools.jobs.debug.locate import Location, Locator
 from xlatools.jobs.debug.oracle import Oracle, whole_only_note
-from xlatools.jobs.debug.partitioner import is_partitioner_wrong, needs_partitions
 from xlatools.ops.distributed.grid import has_manual_regions
 from xlatools.passes.asynchronous import without_async
 

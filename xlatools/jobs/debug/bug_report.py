@@ -14,8 +14,7 @@ from xlatools.harness.judge import Verdict
 from xlatools.harness.trial import Outcome
 from xlatools.harness.wording import mismatch_lines
 from xlatools.ir.module import print_module
-from xlatools.jobs.debug.guilty_passes import flags_line
-from xlatools.jobs.debug.partitioner import partitioning_text
+from xlatools.jobs.debug.guilty_passes import flags_line, partitioning_text
 from xlatools.jobs.debug.reduce.criteria import CommandTest, DeviceTest
 from xlatools.jobs.debug.reduce.job import Reduction
 from xlatools.jobs.debug.script import script_for

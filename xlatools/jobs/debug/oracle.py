@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from xlatools.harness.audit.audit import Audit, Fault
 from xlatools.harness.judge import Tolerance, gravest, judge
 from xlatools.harness.result import Result
 from xlatools.harness.trial import Outcome, kind_of, result_or_failure
-from xlatools.jobs.debug.expected import Expected
+from xlatools.ir import Computation, Module
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.passes.edit.shardings import Shardings, shardings_in
 from xlatools.values.compare import Comparison
@@ -202,3 +202,31 @@ def whole_only_note(oracle: Oracle) -> Note:
         "so only the module's own outputs can be judged, and none of its parts"
     )
     return Note("whole-only", text)
+
+
+class Expected:
+    """They are known by the names of the instructions that give them, so outputs may be dropped."""
+
+    def __init__(self, module: Module, given: Result) -> None:
+        keys = list(_output_keys(module.entry))
+        self._each = [dict(zip(keys, arrays, strict=True)) for arrays in given.outputs]
+        self._typed = {keys[i] for i in given.typed}
+
+    def result(self, case: Case) -> Result:
+        """Raises EngineError if the case has an output that the whole module had not."""
+        keys = list(_output_keys(case.module.entry))
+        if unknown := [key for key in keys if key not in self._each[0]]:
+            raise EngineError("expect.part", f"no value is expected of {unknown[0][0]}")
+        typed = {i for i, key in enumerate(keys) if key in self._typed}
+        return Result("expected", [[x[key] for key in keys] for x in self._each], typed=typed)
+
+
+def _output_keys(entry: Computation) -> Iterator[tuple[str, int]]:
+    """For each array in the result, the instruction that gives it, and which of its arrays it is."""
+    stack = [entry.root]
+    while stack:
+        x = stack.pop()
+        if x.opcode == "tuple":
+            stack += reversed(entry.operands(x))
+        else:
+            yield from ((x.name, i) for i in range(len(x.shape.arrays())))

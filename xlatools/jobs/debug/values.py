@@ -9,12 +9,11 @@ from xlatools.engines.base import Engine
 from xlatools.engines.case import Case
 from xlatools.formats.load import Loaded
 from xlatools.harness.arguments import Given
-from xlatools.harness.case import make_case
+from xlatools.harness.case import make_case, require_editable
 from xlatools.harness.prepare import with_loan
 from xlatools.ir import Instruction, Module
 from xlatools.ir.places import Place, matching
 from xlatools.jobs.debug.births import Holder
-from xlatools.jobs.debug.case import require_editable
 from xlatools.jobs.debug.nans import find_nan
 from xlatools.jobs.debug.visits import (
     EDGE,

@@ -24,9 +24,9 @@ from xlatools.ops.platforms import CPU, Platform
 from xlatools.ops.traits import Role
 from xlatools.passes.asynchronous import without_async
 from xlatools.reference import perturbed
-from xlatools.reference.double import InDouble
 from xlatools.reference.interpreter import Diverged
 from xlatools.reference.located import Located
+from xlatools.reference.perturbed import InDouble
 from xlatools.shapes import DType
 from xlatools.values.arrays import cast, dtype_of, flatten, numpy_type, unflatten
 from xlatools.values.deferred import Array, Value, np

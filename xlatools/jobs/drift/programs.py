@@ -24,9 +24,8 @@ from xlatools.ir import Module
 from xlatools.ops import Op
 from xlatools.ops.errors import ROUNDING
 from xlatools.ops.platforms import CPU, F32_MANTISSA
-from xlatools.reference.double import InDouble
 from xlatools.reference.noise import Noise, Noisy
-from xlatools.reference.perturbed import Choosing
+from xlatools.reference.perturbed import Choosing, InDouble
 from xlatools.shapes import DType
 from xlatools.values.arrays import cast, dtype_of, float_info, in_double, same_values
 from xlatools.values.causes import Cause

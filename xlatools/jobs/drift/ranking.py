@@ -22,7 +22,7 @@ from xlatools.engines.reference import evaluated_module
 from xlatools.harness.result import Result
 from xlatools.ir.places import Place, Places, Site
 from xlatools.jobs.drift.experiments import Experiments, Style
-from xlatools.jobs.drift.layers import Layer, layers_of
+from xlatools.jobs.drift.growth import Layer, layers_of
 from xlatools.ops.platforms import CPU
 from xlatools.values.jsonable import value_json
 

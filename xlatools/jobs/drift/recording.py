@@ -32,9 +32,9 @@ from xlatools.ops.distributed.spread import spread_of
 from xlatools.ops.platforms import CPU, platform_of
 from xlatools.ops.traits import Role
 from xlatools.reference import noise
-from xlatools.reference.double import InDouble
 from xlatools.reference.interpreter import Diverged
 from xlatools.reference.located import Located
+from xlatools.reference.perturbed import InDouble
 from xlatools.runtime.devices import F64
 from xlatools.shapes import DType
 from xlatools.values.arrays import dtype_of, flatten, in_double, unflatten

@@ -15,8 +15,8 @@ from xlatools.formats.partitioner_dumps import PARTITIONER
 from xlatools.harness.case import arguments_path
 from xlatools.jobs.debug import guilty_passes
 from xlatools.jobs.debug.bug_report import bug_report
+from xlatools.jobs.debug.guilty_passes import is_partitioner_wrong
 from xlatools.jobs.debug.oracle import Oracle
-from xlatools.jobs.debug.partitioner import is_partitioner_wrong
 from xlatools.jobs.debug.reduce.job import Reduction, reduce
 from xlatools.jobs.debug.reduce.moves import STAGES, Move
 from xlatools.jobs.debug.reduce.search import OutOfTime

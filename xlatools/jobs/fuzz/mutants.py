@@ -20,8 +20,7 @@ from xlatools.passes.edit import inline, shrink
 from xlatools.passes.edit.excerpt import beyond, excerpt
 from xlatools.passes.lower.portable import Target, portable
 from xlatools.passes.rewrite import each_instruction
-from xlatools.programs.generate.growth import MOST_ELEMENTS, Growth, Theme
-from xlatools.programs.generate.modules import Generated
+from xlatools.programs.generate.growth import MOST_ELEMENTS, Generated, Growth, Theme
 from xlatools.programs.generate.rules import Rule
 from xlatools.shapes import DType, Shape
 from xlatools.text import listed

@@ -8,12 +8,14 @@ from random import Random
 from xlatools.analysis.domains import Domains
 from xlatools.engines.case import Case
 from xlatools.harness.arguments import slots_of
+from xlatools.ir import Module
 from xlatools.jobs.fuzz.mutants import Donor, mutant
-from xlatools.jobs.fuzz.shardings import sharded
-from xlatools.passes.edit.excerpt import excerpt
+from xlatools.passes.edit.excerpt import excerpt, results
 from xlatools.passes.edit.shardings import spread_like
-from xlatools.programs.generate.modules import generate, generate_spanning
+from xlatools.passes.rewrite import with_computation
+from xlatools.programs.generate.growth import generate, generate_spanning
 from xlatools.programs.generate.rules import Rule, rules_named
+from xlatools.shapes import Shape
 from xlatools.values.domain import FREE
 from xlatools.values.fills import edge_array, random_array
 
@@ -59,3 +61,43 @@ class Source:
         if self.partitions == 1 or self.donors or not any(spanning):
             return False
         return all(spanning) or random.random() < _SPANNING_SHARE
+
+
+def sharded(module: Module, partitions: int, random: Random) -> Module:
+    """With a sharding on each of the entry's parameters and results, and on some other arrays."""
+    entry = module.entry
+    edges = {*results(entry), *(parameter.name for parameter in entry.parameters)}
+    instructions = []
+    for x in entry:
+        if x.shape.is_array and x.shape.is_static and (x.name in edges or random.random() < 0.4):
+            sharding = _sharding(x.shape, partitions, random, evenly=x.name in edges)
+            x = replace(x, attributes={**x.attributes, "sharding": sharding})
+        instructions.append(x)
+    module = with_computation(module, entry.name, instructions, entry.root.name)
+    return replace(module, attributes={"num_partitions": str(partitions)})
+
+
+def _sharding(shape: Shape, partitions: int, random: Random, *, evenly: bool) -> str:
+    """Each prime factor of the number of partitions splits a dimension, or makes copies."""
+    tiles, factor, rest = [1] * shape.rank, 2, partitions
+    copies = 1
+    while rest > 1:
+        while rest % factor:
+            factor += 1
+        rest //= factor
+        axes = [
+            axis
+            for axis, size in enumerate(shape.dims)
+            if size and not (evenly and size % (tiles[axis] * factor))
+        ]
+        if axes and random.random() < 0.85:
+            tiles[random.choice(axes)] *= factor
+        else:
+            copies *= factor
+    if copies == partitions:
+        return "{replicated}"
+    order = f"<=[{partitions}]"
+    if partitions % 2 == 0 and partitions > 2 and random.random() < 0.2:
+        order = f"<=[2,{partitions // 2}]T(1,0)"
+    counts = ",".join(map(str, tiles if copies == 1 else [*tiles, copies]))
+    return f"{{devices=[{counts}]{order}{'' if copies == 1 else ' last_tile_dim_replicate'}}}"

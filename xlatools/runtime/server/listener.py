@@ -10,8 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from xlatools.runtime.server import call, link
-from xlatools.runtime.server.conditions import Conditions
-from xlatools.runtime.server.sources import Sources
+from xlatools.runtime.server.conditions import Conditions, Sources
 
 
 class Listener:

@@ -19,8 +19,8 @@ def main(began: int, folder: str, idle_seconds: float, loader: str) -> NoReturn:
     gc.disable()
     conditions = Conditions()
     with conditions.noting_variables():
+        from xlatools.runtime.server.conditions import Sources
         from xlatools.runtime.server.listener import Listener
-        from xlatools.runtime.server.sources import Sources
         from xlatools.runtime.worker.main import load_handlers
 
         _remember_plugins()

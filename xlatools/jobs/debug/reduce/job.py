@@ -13,8 +13,8 @@ from xlatools.engines.case import Case, stacked
 from xlatools.files import require_new, require_writable
 from xlatools.harness.case import arguments_path, write_case
 from xlatools.harness.trial import Outcome
+from xlatools.jobs.debug.guilty_passes import needs_partitions
 from xlatools.jobs.debug.oracle import whole_only_note
-from xlatools.jobs.debug.partitioner import needs_partitions
 from xlatools.jobs.debug.reduce.criteria import CommandTest, DeviceTest
 from xlatools.jobs.debug.reduce.moves import SAME_VALUES, STAGES, Move, close_in
 from xlatools.jobs.debug.reduce.search import OutOfTime, Search
