@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from xlatools.builder import Builder, Node, Scope
+from xlatools.builder import Builder, Scope
 from xlatools.diagnostics import InputError
-from xlatools.ir import Computation, Instruction, Module
-from xlatools.passes.rewrite import pruned, without_control
+from xlatools.ir import Instruction, Module
+from xlatools.passes.edit.inline import Origins, inlined
+from xlatools.passes.rewrite import pruned
+from xlatools.shapes import Shape
 from xlatools.text import counted, listed
 from xlatools.values.arrays import in_double, shape_of
 from xlatools.values.compare import element_errors
@@ -51,6 +53,11 @@ class ProgramCheck:
         except ValueError:
             message = f"cannot read the bounds of {target}"
             raise InputError("check.bounds", message, "write decimal numbers") from None
+
+    def require_shapes(self, operands: list[Shape], result: Shape) -> None:
+        count, takes = (1, "one array") if self.kind in _TRUTHS else (2, "two arrays")
+        if len(operands) != count or result.arrays() or not all(x.is_array for x in operands):
+            raise InputError("check.operands", f"{self.kind} takes {takes}, and gives none")
 
     def failure(self, got: Array, expected: Array) -> str | None:
         """What is wrong, if anything. NaN matches only NaN, and infinities must be identical."""
@@ -117,67 +124,47 @@ def is_check(instruction: Instruction) -> bool:
 
 def exposed(module: Module) -> Exposed:
     """Constants become parameters, or XLA would fold the program and run nothing on the device."""
-    inliner = _Inliner(module)
-    b = inliner.builder
-    inliner.inline(module.entry, [b.parameter(p.shape, p.name) for p in module.entry.parameters])
-    replicas = {key: value for key, value in module.attributes.items() if key == "replica_count"}
-    made = pruned(replace(b.module(b.tuple(inliner.outputs), replicas), name=module.name))
-    return Exposed(made, inliner.checks, inliner.constants, inliner.sites)
-
-
-class _Inliner:
-    """Copies the entry, with the calls that hold checks or take no operands in line."""
-
-    def __init__(self, module: Module) -> None:
-        self.module = module
-        self.builder = Builder(module.entry_name, Scope(module))
-        self.outputs: list[Node] = []
-        self.checks: list[ProgramCheck] = []
-        self.constants: dict[str, Array] = {}
-        self.sites: set[str] = set()
-        self.copied = 0
-        self.checking: set[str] = set()
-        for computation in module.callees_first():
-            if any(map(is_check, computation)) or self.checking.intersection(computation.callees):
-                self.checking.add(computation.name)
-
-    def inline(self, computation: Computation, arguments: list[Node]) -> Node:
-        self.copied += len(computation)
-        if self.copied > INLINED_INSTRUCTIONS:
-            limit = f"the limit of {INLINED_INSTRUCTIONS:,} instructions"
-            raise InputError("limit.program", f"with its calls in line, the program passes {limit}")
-        nodes = dict(zip((p.name for p in computation.parameters), arguments, strict=True))
-        for old in computation:
-            if old.opcode != "parameter":
-                nodes[old.name] = self.copy(old, [nodes[name] for name in old.operands])
-        return nodes[computation.root.name]
-
-    def copy(self, old: Instruction, operands: list[Node]) -> Node:
-        b = self.builder
+    origins: Origins = {}
+    flat = _with_checks_in_line(module, origins)
+    b = Builder(flat.entry_name, Scope(flat))
+    names = {p.name: b.parameter(p.shape, p.name).name for p in flat.entry.parameters}
+    outputs, checks, constants, sites = [], [], {}, set()
+    for old in flat.entry:
+        operands = [b.instructions[names[name]] for name in old.operands]
         if is_check(old):
-            self.checks.append(check := ProgramCheck.of(old.target))
-            count = 1 if check.kind in _TRUTHS else 2
-            if (
-                len(operands) != count
-                or old.shape.arrays()
-                or not all(x.shape.is_array for x in operands)
-            ):
-                takes = "one array" if count == 1 else "two arrays"
-                raise InputError("check.operands", f"{check.kind} takes {takes}, and gives none")
-            self.sites.add(old.target if check.line else old.name)
-            self.outputs += [operands[0], operands[-1]]
-            return b.full(old.shape)
-        holds_checks = bool(self.checking.intersection(old.callees))
-        if old.opcode == "call" and (holds_checks or not operands):
-            return self.inline(self.module.computations[old.callees[0]], operands)
-        if holds_checks:
-            message = f"a check inside {old.name} ({old.opcode}) cannot be judged"
+            checks.append(check := ProgramCheck.of(old.target))
+            check.require_shapes([x.shape for x in operands], old.shape)
+            sites.add(old.target if check.line else origins.get(old.name, ("", old))[1].name)
+            outputs += [operands[0], operands[-1]]
+            names[old.name] = b.full(old.shape).name
+        elif old.opcode == "constant" and old.shape.is_array and not old.is_elided:
+            names[old.name] = name = b.parameter(old.shape, old.name).name
+            constants[name] = parse_literal(old.literal or "", old.shape)[0]
+        elif old.opcode != "parameter":
+            names[old.name] = b.add(replace(old, operands=tuple(x.name for x in operands))).name
+    replicas = {key: value for key, value in module.attributes.items() if key == "replica_count"}
+    made = pruned(replace(b.module(b.tuple(outputs), replicas), name=module.name))
+    return Exposed(made, checks, constants, sites)
+
+
+def _with_checks_in_line(module: Module, origins: Origins) -> Module:
+    """The module with every call opened that holds a check or takes no operands."""
+    checking: set[str] = set()
+    sizes: dict[str, int] = {}
+
+    def opens(x: Instruction) -> bool:
+        return x.opcode == "call" and (not x.operands or x.callees[0] in checking)
+
+    for each in module.callees_first():
+        if any(map(is_check, each)) or checking.intersection(each.callees):
+            checking.add(each.name)
+        sizes[each.name] = len(each) + sum(sizes[x.callees[0]] for x in each if opens(x))
+    if sizes[module.entry_name] > INLINED_INSTRUCTIONS:
+        limit = f"the limit of {INLINED_INSTRUCTIONS:,} instructions"
+        raise InputError("limit.program", f"with its calls in line, the program passes {limit}")
+    flat = inlined(module, origins=origins, only=opens)
+    for x in flat.entry:
+        if checking.intersection(x.callees):
+            message = f"a check inside {x.name} ({x.opcode}) cannot be judged"
             raise InputError("check.nested", message, "return the value, and check it outside")
-        if old.opcode == "constant" and old.shape.is_array and not old.is_elided:
-            parameter = b.parameter(old.shape, old.name)
-            self.constants[parameter.name] = parse_literal(old.literal or "", old.shape)[0]
-            return parameter
-        name = old.name if old.name not in b.instructions else b.scope.fresh(old.name)
-        return b.add(
-            replace(without_control(old), name=name, operands=tuple(x.name for x in operands))
-        )
+    return flat

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from xlatools.builder import Builder
@@ -27,9 +27,12 @@ Origins = dict[str, tuple[str, Instruction]]
 
 
 def inlined(
-    module: Module, names: Collection[str] | None = None, origins: Origins | None = None
+    module: Module,
+    names: Collection[str] | None = None,
+    origins: Origins | None = None,
+    only: Callable[[Instruction], bool] = lambda call: True,
 ) -> Module:
-    """With the callees of these calls and fusions in their places; by default, of all of them.
+    """The module with the named calls and fusions opened; by default all that pass `only`.
 
     A callee's instructions keep their names where those are free, and its parameters and its
     result become copies. `origins` is filled in. The body of a manual region stays a call.
@@ -40,7 +43,7 @@ def inlined(
     origins = {} if origins is None else origins
 
     def place(instruction: Instruction, opens: bool) -> None:
-        if not opens or instruction.opcode not in CALLS:
+        if not opens or instruction.opcode not in CALLS or not only(instruction):
             built[instruction.name] = without_control(instruction)
             return
         callee = module.computations[instruction.callees[0]]
