@@ -204,3 +204,11 @@ def test_a_check_is_found_after_a_comment_with_any_line_ending(cli, tmp_path, en
     (tmp_path / "a.mlir").write_bytes(ending.join(lines).encode())
     done = cli("test", tmp_path, "--device", "reference", "--json")
     assert (done.status, statuses(done)) == (1, ["failed"])
+
+
+def test_each_case_has_its_file_and_line(cli, write):
+    suite = write("s.yaml", "version: 1\ncases:\n\n- einsum: a\n  args: [[1]]\n  expect: [2]\n")
+    program = SUITES / "squares.mlir"
+    done = cli("test", suite, program, "--device", "reference", "--json")
+    places = [(case["file"], case["line"]) for case in done.json["cases"]]
+    assert places == [(str(suite), 4), (str(program), 1)]

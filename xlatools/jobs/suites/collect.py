@@ -79,9 +79,9 @@ def _programs(path: str, text: str) -> Iterator[ProgramCase]:
     parts = enumerate(check_text.parts(text))
     checking = [(k, line, part) for k, (line, part) in parts if check_text.count_checks(part)]
     for k, line, part in checking:
-        case = ProgramCase(name=path, file=path, part=k)
+        case = ProgramCase(name=path, file=path, line=line, part=k)
         if len(checking) > 1:
-            case = replace(case, name=f"{path}:{line}", line=line)
+            case = replace(case, name=f"{path}:{line}")
         tests = check_text.iree_tests(part)
         for name, within in tests.items():
             yield replace(case, name=f"{case.name}::{name}", line=line + within - 1, function=name)
