@@ -49,6 +49,7 @@ def results(write):
         (call("expect_close", "{max_ulp_difference = 9 : ui64}"), ulps(9), ulps(10)),
         (call("expect_almost_eq"), "1.0009", "1.0011"),
         (call("expect_almost_eq"), "1.0", "0x7F800000"),
+        (f"%r = {call('eq', '')}".replace("-> ()", "-> tensor<i1>"), "1.00009", "1.00011"),
         (f"check.expect_eq %a, %b : {T}", "1.0", ulps(1)),
         (f"check.expect_close %a, %b : {T}, {T}", ulps(1), ulps(2)),
         (f"check.expect_close %a, %b, min_ulp_difference = 1 : {T}, {T}", ulps(1), "1.0"),

@@ -18,7 +18,9 @@ from xlatools.values.literals import element_texts, parse_literal
 
 INLINED_INSTRUCTIONS = 1_000_000
 
-_KINDS = ("check.expect_eq", "check.expect_close", "check.expect_almost_eq")
+_EQ = "check.eq"
+"""StableHLO's older check, which gives a boolean and lets floats differ by 0.0001."""
+_KINDS = ("check.expect_eq", "check.expect_close", "check.expect_almost_eq", _EQ)
 _TRUTHS = {"check.expect_true": True, "check.expect_all_true": True, "check.expect_false": False}
 """IREE's checks of one operand."""
 _IREE_KINDS = ("check.expect_eq", "check.expect_almost_eq", *_TRUTHS)
@@ -41,7 +43,8 @@ class ProgramCheck:
     def of(target: str) -> ProgramCheck:
         """From a target such as `check.expect_close line=7 max_ulp_difference=5`."""
         kind, *words = target.split()
-        given = _DEFAULTS | dict(word.partition("=")[::2] for word in words)
+        given = _DEFAULTS | ({"tolerance": "1e-4"} if kind == _EQ else {})
+        given |= dict(word.partition("=")[::2] for word in words)
         is_iree = given.get("dialect") == "iree"
         if kind not in (kinds := _IREE_KINDS if is_iree else _KINDS):
             hint = f"the checks are {listed(kinds)}"
@@ -56,8 +59,10 @@ class ProgramCheck:
 
     def require_shapes(self, operands: list[Shape], result: Shape) -> None:
         count, takes = (1, "one array") if self.kind in _TRUTHS else (2, "two arrays")
-        if len(operands) != count or result.arrays() or not all(x.is_array for x in operands):
-            raise InputError("check.operands", f"{self.kind} takes {takes}, and gives none")
+        if len(operands) != count or not all(x.is_array for x in operands):
+            raise InputError("check.operands", f"{self.kind} takes {takes}")
+        if result.arrays() and self.kind != _EQ:
+            raise InputError("check.operands", f"{self.kind} gives no result")
 
     def failure(self, got: Array, expected: Array) -> str | None:
         """What is wrong, if anything. NaN matches only NaN, and infinities must be identical."""
@@ -72,6 +77,7 @@ class ProgramCheck:
         errors, most, unit = {
             "check.expect_close": (ulps, self.most_ulps, " ULP"),
             "check.expect_almost_eq": (absolute, self.tolerance, ""),
+            _EQ: (absolute, self.tolerance, ""),
         }.get(self.kind, (absolute, 0, ""))
         wrong = self._wrong_for_iree(ours, theirs, errors) if self.is_iree else ~(errors <= most)
         if count := int(np.count_nonzero(wrong)):
@@ -136,7 +142,7 @@ def exposed(module: Module) -> Exposed:
             check.require_shapes([x.shape for x in operands], old.shape)
             sites.add(old.target if check.line else origins.get(old.name, ("", old))[1].name)
             outputs += [operands[0], operands[-1]]
-            names[old.name] = b.full(old.shape).name
+            names[old.name] = b.full(old.shape, 1).name
         elif old.opcode == "constant" and old.shape.is_array and not old.is_elided:
             names[old.name] = name = b.parameter(old.shape, old.name).name
             constants[name] = parse_literal(old.literal or "", old.shape)[0]
