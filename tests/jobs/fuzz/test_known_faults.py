@@ -39,8 +39,7 @@ def power(dtype, base, exponent):
 
 
 def test_the_known_faults_and_their_releases_are_those_of_the_manual():
-    page = (ROOT / "docs/dev/reference.md").read_text()
-    table = page.partition("## Where XLA is wrong")[2].partition("\n## ")[0]
+    table = (ROOT / "docs/dev/xla-bugs.md").read_text()
     listed = set(re.findall(r"(?m)^\| (.*?) \|.*\| (.*?) \|$", table)[1:])
     assert listed == {(known.row, known.releases.replace(" ", ", ")) for known in KNOWN}
 
@@ -86,6 +85,12 @@ def test_a_fault_is_known_only_in_its_releases(name, releases):
 )
 def test_a_fault_is_known_by_its_values_too(operands):
     assert known_fault(power(*operands), MISMATCH, (), xla()) is None
+
+
+@pytest.mark.parametrize(("x", "is_known"), [(1e-40, True), (0, False), (2e-38, False)])
+def test_a_wrong_cube_root_is_known_only_of_a_subnormal_number(x, is_known):
+    case = case_of("ENTRY e { x = f32[] parameter(0) ROOT y = f32[] cbrt(x) }", np.float32(x))
+    assert bool(known_fault(case, MISMATCH, (), xla())) == is_known
 
 
 @pytest.mark.parametrize(("wrong", "is_known"), [(np.nan, True), (7, False)])

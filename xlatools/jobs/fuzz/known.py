@@ -1,4 +1,4 @@
-"""The faults that docs/dev/reference.md lists, and how to recognise each in a reduced case."""
+"""The faults that docs/dev/xla-bugs.md lists, and how to recognise each in a reduced case."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """Of its first operand."""
+        """The type of the first operand."""
         return dtype_of(self.arrays[0])
 
     def values(self, position: int) -> Array:
@@ -61,7 +61,7 @@ class Step(NamedTuple):
 
 class Known(NamedTuple):
     row: str
-    """Its case in the table "Where XLA is wrong"."""
+    """The first cell of the fault's row in that page."""
     releases: str
     """The releases of jaxlib in which it was seen, oldest first."""
     opcodes: str
@@ -126,6 +126,13 @@ def _may_overflow_when_folded(step: Step) -> bool:
         return False
     x, kernel = (np.abs(in_double(array)) for array in step.arrays[:2])
     return bool(x.max(initial=0) * kernel.sum() > dtype.bounds[1])
+
+
+def _has_a_subnormal(step: Step) -> bool:
+    """XLA:CPU computes functions of bf16 in f32, which has the same least normal number."""
+    if step.dtype not in (DType.F32, DType.BF16):
+        return False
+    return bool(((step.flushed(0) == 0) & (step.values(0) != 0)).any())
 
 
 def _repeats_an_input(step: Step) -> bool:
@@ -372,6 +379,15 @@ KNOWN = (
         lambda s: s.dtype.is_float and ((s.flushed(0) == 0) & (s.flushed(1) == 0)).any(),
         gives_nan=True,
     ),
+    Known("`cbrt` of a subnormal `f32` or `bf16`", "0.10.2 0.12.2", "cbrt", _has_a_subnormal),
+    Known("`log` of a subnormal `f32`", "0.10.2", "log", _has_a_subnormal),
+    Known("`log2` of a subnormal `f32` or `bf16`", "0.12.2", "log2", _has_a_subnormal),
+    Known(
+        "`divide` of an `f4e2m1fn` constant by a constant 0",
+        "0.10.2 0.12.2",
+        "divide",
+        lambda s: s.dtype is DType.F4E2M1FN and s.is_constant() and not s.values(1).all(),
+    ),
     Known(
         "`reduce` of several arrays, of which one has under 8 bits",
         "0.10.2 0.12.2",
@@ -503,7 +519,7 @@ def known_fault(
 
 
 def _explains(case: Case, outcome: Outcome, name: str) -> bool:
-    """Whether the instruction feeds a wrong output, if the failure is one."""
+    """True if the instruction feeds a wrong output, or the failure gave no outputs."""
     if outcome.comparison is None:
         return True
     fed = Taint(case.module, lambda op: op.instruction.name == name).outputs
