@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from xlatools.ir import Module
 from xlatools.programs.gather import COMBINERS, Axes, Meaning
 from xlatools.programs.gather_windows import Stray, Windows
+from xlatools.programs.numeric import batch_position
 from xlatools.shapes.memory import unravel
 from xlatools.text import counted
 from xlatools.values.deferred import Array
@@ -220,10 +221,8 @@ def _numpy(w: Windows) -> str | None:
     sliding = [axis for axis in windows if w.sizes[axis] != 1]
     units = sorted(w.window_places[axis] for axis in windows if axis not in sliding)
     units_text = units[0] if len(units) == 1 else tuple(units)
-    # Where NumPy leaves each dimension: the batch stands among the slices, or before them.
     plain = [axis for axis in w.window_places if axis not in windows]
-    picks = [axis for axis in range(w.operand.rank) if axis not in plain]
-    first = picks[0] if picks and picks[-1] - picks[0] < len(picks) else 0
+    first = batch_position([axis for axis in range(w.operand.rank) if axis not in plain])
     places = [w.window_places[axis] for axis in (*plain, *sliding)]
     places[first:first] = w.batch_places.values()
     index = _numpy_index(w)

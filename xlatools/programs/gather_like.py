@@ -16,6 +16,7 @@ from xlatools.programs.gather_idioms import (
     pattern_error,
     read_idiom,
 )
+from xlatools.programs.numeric import batch_position
 from xlatools.shapes import Shape
 from xlatools.text import counted
 
@@ -241,15 +242,11 @@ class _Pattern:
 
 
 def _batch_position(nodes: list[ast.expr], items: list[_Item]) -> int:
-    """How many window dimensions come before the batch dimensions.
-
-    NumPy puts these where the arrays and integers stand, if they are side by side, and else first.
-    Windows such as `i:i+2` are stacked, so they put them first too.
-    """
+    """How many window dimensions come before the batch. Windows such as `i:i+2` put it first."""
     picks = [
         k for k, n in enumerate(nodes) if not (isinstance(n, ast.Slice) or is_constant(n, ...))
     ]
-    if any(item.kept and item.start for item in items) or picks[-1] - picks[0] >= len(picks):
+    if any(item.kept and item.start for item in items) or not batch_position(picks):
         return 0
     return next(axis for axis, item in enumerate(items) if not item.kept)
 

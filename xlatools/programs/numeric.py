@@ -1,4 +1,4 @@
-"""NumPy's habits that HLO lacks: implicit broadcasting, and sums that suit the element type."""
+"""NumPy's habits that HLO lacks: broadcasting, where indexing puts dimensions, and wide sums."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -35,6 +35,15 @@ def stretch(b: Builder, x: Node, dims: Sequence[int]) -> Node:
     first = len(dims) - x.shape.rank
     axes = [axis for axis, size in enumerate(x.shape.dims, first) if size == dims[axis]]
     return b.broadcast(b.reshape(x, [dims[axis] for axis in axes]), dims, axes)
+
+
+def batch_position(picks: Sequence[int]) -> int:
+    """The item of an index before which NumPy puts the dimensions of its arrays.
+
+    `picks` are the positions of the arrays and integers. If they stand side by side, the dimensions
+    take their place; otherwise they come first.
+    """
+    return picks[0] if picks and picks[-1] - picks[0] < len(picks) else 0
 
 
 def accumulating_type(dtype: DType) -> DType:

@@ -6,7 +6,7 @@ from typing import Final, Literal
 
 from xlatools.builder import Builder, Node
 from xlatools.diagnostics import InputError
-from xlatools.programs.numeric import broadcast_dims, stretch
+from xlatools.programs.numeric import batch_position, broadcast_dims, stretch
 from xlatools.shapes import DType, Shape
 from xlatools.text import counted
 
@@ -72,10 +72,8 @@ def subscript(b: Builder, x: Node, *indices: Node, items: Sequence[Item]) -> Nod
     if not indices:
         return x
     axes = [axis for axis, (item, _) in enumerate(kept) if item == ARRAY]
-    # The arrays' dimensions stay in their place if the arrays and the integers stand together.
-    picking = [i for i, item in enumerate(items) if isinstance(item, int | str)]
-    together = picking[-1] - picking[0] == len(picking) - 1
-    return _gathered(b, x, indices, axes, axes[0] if together else 0)
+    before = items[: batch_position([k for k, x in enumerate(items) if isinstance(x, int | str)])]
+    return _gathered(b, x, indices, axes, sum(item is not ... for item in before))
 
 
 def _sliced(b: Builder, x: Node, cuts: dict[int, range]) -> Node:
