@@ -17,8 +17,8 @@ from xlatools.programs.gather import (
     ScatterNumbers,
     gather,
     scatter,
+    selected,
 )
-from xlatools.programs.gather_shapes import selected
 from xlatools.programs.numeric import broadcasts_to
 from xlatools.shapes import DType, Shape
 from xlatools.text import braced, listed

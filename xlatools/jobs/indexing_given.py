@@ -11,8 +11,15 @@ from xlatools.diagnostics import InputError, Note, read_each
 from xlatools.files import decode, read_bytes
 from xlatools.ir import Module
 from xlatools.ops.indexing import PROMISES
-from xlatools.programs.gather import COMBINERS, GatherNumbers, Meaning, ScatterNumbers
-from xlatools.programs.gather_shapes import assumed_indices, assumed_operand, selected
+from xlatools.programs.gather import (
+    COMBINERS,
+    GatherNumbers,
+    Meaning,
+    ScatterNumbers,
+    assumed_indices,
+    assumed_operand,
+    selected,
+)
 from xlatools.shapes import DType, Shape
 from xlatools.text import counted, listed
 from xlatools.values.promotion import Operand, promote
