@@ -41,7 +41,7 @@ bench: install
 accelerator:
 	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) tools/accelerator.py $(ACCELERATOR)
 
-# Completions and the tables in docs/ are made from the source; tests check that they are current.
+# Completions, schemas and the tables in docs/ are made from the source; tests check that they are current.
 generated: install
 	$(BIN)/python tools/generate.py
 

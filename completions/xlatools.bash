@@ -221,7 +221,7 @@ _xlatools() {
             esac ;;
         'xlatools help')
             words=''
-            options='--help --json --verbose -v'
+            options='--help --schema --json --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools hlo')

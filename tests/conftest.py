@@ -58,7 +58,7 @@ def cli(capsys, monkeypatch, is_served):
         capsys.readouterr()
         with patch("sys.stdin", io.TextIOWrapper(io.BytesIO(data))):
             status = invoke([str(word) for word in words])
-        return Outcome(status, *capsys.readouterr())
+        return Outcome.of(words, status, *capsys.readouterr())
 
     return run
 

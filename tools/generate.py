@@ -1,9 +1,11 @@
-"""Writes the files that are made from the source: completions/ and docs/dev/opcodes.md."""
+"""Writes the files that are made from the source: completions, schemas and docs/dev/opcodes.md."""
 
 import inspect
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
+
+from output_schemas import output_schemas
 
 from xlatools.ops import known_opcodes
 from xlatools.ops.numerics.lapack import COMPLEX_NAMES, ROUTINES
@@ -48,6 +50,7 @@ def generated() -> dict[Path, str]:
         ROOT / "completions" / name: completions.command(shell).show
         for shell, name in COMPLETIONS.items()
     }
+    files |= {ROOT / "xlatools" / "schemas" / name: x for name, x in output_schemas().items()}
     return files | {ROOT / "docs" / "dev" / "opcodes.md": "\n".join(_opcodes_page()) + "\n"}
 
 

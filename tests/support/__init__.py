@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import xlatools
+from support.schemas import check_output
 from xlatools.formats.load import loads
 
 ROOT = Path(__file__).parents[2]
@@ -23,6 +24,12 @@ class Outcome:
     status: int
     out: str
     err: str
+
+    @classmethod
+    def of(cls, words, status, out, err):
+        """How a command ended. Its --json must keep to its schema."""
+        check_output(words, out)
+        return cls(status, out, err)
 
     @property
     def json(self):
@@ -52,7 +59,7 @@ def spawn(*words, stdin="", ulimit=None, **options):
         timeout=120,
         **options,
     )
-    return Outcome(done.returncode, done.stdout, done.stderr)
+    return Outcome.of(words, done.returncode, done.stdout, done.stderr)
 
 
 def packages_loaded_by(*words):

@@ -45,4 +45,5 @@ def run_as_process(words, stdin=b"", **options):
     done = subprocess.run(
         line, input=stdin, capture_output=True, pass_fds=list(pipes), timeout=120, **options
     )
-    return Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode())
+    out = done.stdout.decode(errors="replace")
+    return Outcome.of(words, done.returncode, out, done.stderr.decode())
