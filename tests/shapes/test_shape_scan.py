@@ -54,6 +54,7 @@ LOGGED = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "one line": lambda text: text.replace("\n", " "),
+    "no-break spaces": lambda text: text.replace(" ", "\N{NO-BREAK SPACE}"),
     "prefixed": lambda text: text.replace("\n", "\n2031-05-04 09:05:40.72: E 1578 util.cc:76] "),
     "coloured": lambda text: text.replace("\n", "\n\x1b[36m(worker pid=4)\x1b[0m "),
 }

@@ -19,7 +19,7 @@ from xlatools.shapes.grammar import parse_hlo_shape
 from xlatools.shapes.memory import data_bytes, padded_bytes
 from xlatools.shapes.padding import reorderings
 from xlatools.shapes.shape import Shape
-from xlatools.shapes.totals import AMOUNT, Amount
+from xlatools.shapes.totals import AMOUNT, Amount, with_plain_spaces
 from xlatools.text import shortened
 
 # A shape does not start inside a word, but may follow an escaped newline or a colour code.
@@ -91,7 +91,7 @@ class SourceTotal(NamedTuple):
 
 
 def is_padded(findings: Sequence[Finding]) -> bool:
-    """Whether padding is what to look at. It is not in a GPU's report, or below 1% in any."""
+    """True if padding is over 1% of the allocations, which it never is in a GPU's report."""
     allocated = [finding for finding in findings if finding.allocations]
     wasted = sum(finding.total_wasted_bytes for finding in allocated)
     return not allocated or 100 * wasted > sum(finding.total_bytes for finding in allocated)
@@ -109,6 +109,7 @@ def by_source(findings: Iterable[Finding]) -> list[SourceTotal]:
 
 def scan(text: str, name: str | None = None) -> Scan:
     """Every distinct array shape in the text. `name` is the file's, for warnings."""
+    text = with_plain_spaces(text)
     source = Source(name, text)
     entries = sorted(_allocations(source), key=lambda finding: finding.line)
     alike = defaultdict(list)
@@ -151,7 +152,7 @@ def _sized(spelling: str) -> Shape:
 
 
 def _shapes(matches: Iterable[re.Match[str] | None]) -> list[Shape]:
-    """The valid ones. The others get their warning with the shapes that are only mentioned."""
+    """The valid shapes. `scan` warns of the others, with those that are only mentioned."""
     shapes = []
     for match in filter(None, matches):
         with suppress(InputError):
@@ -173,7 +174,7 @@ def _allocations(source: Source) -> Iterator[Finding]:
 
 
 def _entries(source: Source) -> Iterator[tuple[int, Finding]]:
-    """Those under "Largest program allocations" on a TPU, and "Peak buffers" on a GPU."""
+    """The entries under "Largest program allocations" on a TPU, and "Peak buffers" on a GPU."""
     text = source.text
     sizes = list(_ENTRY.finditer(text))
     for size, end in zip(sizes, [*(m.start() for m in sizes[1:]), len(text)], strict=False):
@@ -202,7 +203,7 @@ def _rows(source: Source) -> Iterator[tuple[int, Finding]]:
 
 
 def _allocation(shapes: list[Shape], size: Amount, line: int) -> Finding:
-    """The allocation, under the name of the array that best accounts for its size."""
+    """The allocation, under the array whose usual TPU layout has its size, or else the largest."""
     shapes = sorted(shapes, key=data_bytes, reverse=True)
 
     def finding(shape: Shape, used: int, padded: int, likely: Shape | None = None) -> Finding:

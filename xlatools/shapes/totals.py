@@ -70,9 +70,14 @@ class Totals(NamedTuple):
         return self.argument <= self.capacity
 
 
+def with_plain_spaces(text: str) -> str:
+    """The text without the no-break spaces that copying from a web page puts in."""
+    return text.replace("\N{NO-BREAK SPACE}", " ")
+
+
 def stated_totals(text: str) -> Totals:
-    """Those of the last failure. A log also has the totals of programs that did fit."""
-    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    """The totals of the last failure. A log also has those of programs that did fit."""
+    text = with_plain_spaces(text)
     failures = [match for pattern in _FAILURES for match in re.finditer(pattern, text)]
     failure = max(failures, key=re.Match.start, default=None)
     found, space = _sizes(failure), failure.groupdict().get("space") if failure else None
@@ -95,7 +100,7 @@ def stated_totals(text: str) -> Totals:
 
 
 def _describes(usage: dict[str, int], used: int) -> bool:
-    """Whether a breakdown is that of the failure. Older ones count what is reserved as used."""
+    """True if a breakdown is that of the failure. Older ones count what is reserved as used."""
     totals = usage["usage"], usage["usage"] - usage.get("reserved", 0)
     return any(abs(total - used) <= used / 100 for total in totals)
 
