@@ -36,7 +36,8 @@ def command(
     Example: xlatools capture --find-nan -- python train.py
 
     The script is not changed, and its environment needs no xlatools. Every `hlo` command reads the
-    captures. Exits 1 on a find of --find-nan, and 3 if the script or the capture fails.
+    captures. Exits 1 on a find of --find-nan, and 3 if the script or the capture fails. A folder
+    that holds modules already is refused. --module may leave out the `jit_` of a name.
     """
     from xlatools.jobs.capture.job import Wanted, capture, parse_call
 

@@ -50,7 +50,8 @@ def command(
         bool, flag("--passes", "List the passes that changed it, and save each step.")
     ] = False,
     passes_dir: Annotated[
-        str | None, option("--passes-dir", "FOLDER", "Where --passes saves the steps.")
+        str | None,
+        option("--passes-dir", "FOLDER", "An empty folder for --passes. Default: a temporary one."),
     ] = None,
     profile: Annotated[
         bool, flag("--profile", "Time each pass and code generation, and name what took long.")
@@ -69,7 +70,7 @@ def command(
 
     Gives the compiler's own memory figures. Exits 1 if the module does not fit the chip, if a gate
     fails, or if --against reference finds that the compiler changed its values. Arguments and
-    tolerances are for that comparison.
+    tolerances are for that comparison. Exits 3 if the compiler fails or is not installed.
     """
     if list_targets:
         return _targets_report()

@@ -42,7 +42,8 @@ def command(
     Example: xlatools hlo diff before.hlo after.hlo --ignore layout
 
     Names, order and metadata make no difference, and the users of a changed instruction are not
-    listed with it. Exits 1 if the modules differ.
+    listed with it. An added fusion is one entry. `--ignore shape` covers types, sizes and layouts.
+    Exits 1 if the modules differ.
     """
     ignored = [word for words in ignore or () for word in words.split(",")]
     for word in ignored:

@@ -41,7 +41,8 @@ def command(
     Example: xlatools hlo graph model.hlo --output model.svg
 
     Pictures need Graphviz; DOT text needs nothing. A graph that is too large to read is cut down
-    to its costliest part, and says so.
+    to its costliest part, and says so. For a line or a scope, --around takes its costliest
+    instruction. `cost` is the larger of an instruction's shares of FLOPs and of bytes.
     """
     require_choice(fusions, "--fusions", ("collapsed", "open"))
     require_choice(color, "--color", COLOURINGS)

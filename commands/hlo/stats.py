@@ -47,7 +47,8 @@ def command(
         int | None, option("--depth", "N", "Total by layer, N scopes deep, each pass apart.")
     ] = None,
     sort: Annotated[
-        str, option("--sort", "WHAT", "Order by flops, bytes, count or peak.")
+        str,
+        option("--sort", "WHAT", "Order by flops, bytes, count, or peak: bytes alive at the peak."),
     ] = "flops",
     plot: Annotated[
         str | None, output_option("--plot", "FILE", "Draw memory over the schedule: .svg or .png.")

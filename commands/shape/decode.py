@@ -27,7 +27,8 @@ def command(
 
     Example: xlatools shape decode shape.pb
 
-    It tells by itself which of the two messages a file holds.
+    It tells by itself which of the two messages a file holds. Unknown fields, sparse layouts and
+    invalid shapes are refused. An array without a layout becomes row-major.
     """
     return shapes_report(read_each(files, _read))
 

@@ -21,7 +21,9 @@ def command(
 
     Example: xlatools shape equal 'f32[2,3]' 'f32[2,3]{0,1}' --ignore layout
 
-    Exits 1 if they differ. A shape without a layout is row-major.
+    Exits 1 if they differ. A shape without a layout is row-major. `precision` is which float type
+    it is, `dimensions` the sizes but not the rank, and `names` a signature's parameter names.
+    Ignoring `dynamic` makes <=4 match 4, and ? any size. The later words are parts of `layout`.
     """
     first, second = read_each([a, b], read_either)
     words = [word.strip() for item in ignore or () for word in item.split(",")]

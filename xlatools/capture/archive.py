@@ -1,4 +1,4 @@
-"""Writing a capture: a zip file that holds one call. docs/capture.md describes it."""
+"""Writing a capture: a zip file that holds one call. docs/dev/formats.md describes it."""
 
 from __future__ import annotations
 
@@ -33,6 +33,11 @@ class Reason(NamedTuple):
     """A difference between two compiles that jax's caches look at. A side that lacks it has None."""
 
     kind: str
+    """Of an array: "type" (weak types too), "sharding", "layout" or "donation". Of the arguments:
+    "static"; a pytree's "structure", "node" or unnamed "data"; "passing", if one came, went or moved
+    between position and keyword. "setting" is jax's configuration or mesh, and "option" is jit's or
+    the compiler's. A new "function" object, one that jax "remade" itself, a "traced" body of a loop
+    outside jit, or a backward pass "derived" from another trace. "caches" were cleared."""
     name: str
     old: str | None
     new: str | None

@@ -221,6 +221,7 @@ def normalize_einsum(spec: str) -> str:
 def parse_einsum(spec: str, x_rank: int, y_rank: int) -> tuple[Labels, Labels, Labels]:
     """XLA's ParseEinsumString: the labels of the two operands and of the output.
 
+    A letter's label is its character code, and an ellipsis of r dimensions is -r to -1.
     As in XLA, the output must be written, and only a term with an ellipsis is held to its rank.
     """
     read, ranks = read_spec(spec, strict=True), (x_rank, y_rank)

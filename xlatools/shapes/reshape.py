@@ -63,7 +63,8 @@ def common_factors(a: Sequence[int], b: Sequence[int]) -> list[tuple[int, int]]:
 class Reshape(NamedTuple):
     common_factors: list[tuple[int, int]]
     is_bitcast: bool | None
-    """Whether the result can be the operand's own memory. None if that could not be decided."""
+    """True if every element keeps its offset, and the padded size, element size and memory space
+    stay. None if undecided: with splits, or unusual tiles on more than MOST_COMPARED elements."""
     reason: str
 
 

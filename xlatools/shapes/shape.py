@@ -72,7 +72,8 @@ class Shape:
     """An array, a tuple, a buffer, a token or an opaque value.
 
     `Shape(DType.F32, (2, 3))` is static and row-major. `dims` holds the bound of a dynamic
-    dimension. Equality counts layouts and dynamic flags; `compatible` does not.
+    dimension, or UNBOUNDED for `?`, and `dynamic` marks both kinds. Equality counts layouts and
+    dynamic flags; `compatible` does not.
     """
 
     dtype: DType
@@ -115,7 +116,7 @@ class Shape:
 
     @property
     def is_bounded(self) -> bool:
-        """Whether no dimension is `?`."""
+        """True if no dimension is `?`."""
         return UNBOUNDED not in self.dims and all(child.is_bounded for child in self.children)
 
     @property
@@ -149,7 +150,7 @@ class Shape:
         return change(self)
 
     def subshapes(self) -> Iterator[tuple[tuple[int, ...], Shape]]:
-        """Itself and everything in it, outermost first, each with the path that leads to it."""
+        """The shape and everything in it, outermost first, each with the path that leads to it."""
         yield (), self
         for i, child in enumerate(self.children):
             for path, shape in child.subshapes():
@@ -205,7 +206,7 @@ class Shape:
         return self if default else Shape(self.dtype, self.dims, self.dynamic)
 
     def compatible(self, other: Shape, *, ignore_precision: bool = False) -> bool:
-        """Whether types and sizes agree, whatever the layouts and dynamic flags."""
+        """True if types and sizes agree, whatever the layouts and dynamic flags."""
         if self is other:
             return True
         if self.dtype is not other.dtype and not (

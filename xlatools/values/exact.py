@@ -36,7 +36,11 @@ def float_format(dtype: DType) -> FloatFormat:
 
 @dataclass(frozen=True)
 class Float:
-    """An element of a float type. `str` gives XLA's round-trip text, and `float` its value."""
+    """An element of a float type. `str` gives XLA's round-trip text, and `float` its value.
+
+    An f32's text has 6 significant digits, or 9 if those do not read back; an f64's has 15 or 17. A
+    NaN keeps its sign, and shows its mantissa unless that is the usual quiet one.
+    """
 
     dtype: DType
     bits: int

@@ -4,6 +4,10 @@ HLO has no quantised types, and XLA's converter refuses them. StableHLO's own pa
 operations, and use integer formulas for others, which round otherwise than its specification. So
 this follows the specification: arithmetic dequantises its operands and quantises its results, and
 what only moves data moves the integers.
+
+Dequantising is `(q - zero_point) * scale`. Quantising is `x / scale + zero_point`, clamped to the
+storage range and rounded half to even; NaN becomes 0. Only the weights of a product need be
+quantised. Reductions and scatters requantise their operands to the type of the body.
 """
 
 import re
