@@ -53,5 +53,10 @@ def command(
     sys.stdout.flush()
     done = capture(words, output, wanted, stdout=2 if as_json else None)
     return Report(
-        done.to_json, lambda out: show_captured(out, done), done.status, done.notes, done.errors
+        done.to_json,
+        lambda out: show_captured(out, done),
+        done.status,
+        done.notes,
+        done.errors,
+        confirms=True,
     )

@@ -76,7 +76,7 @@ def _places(path: registry.Path) -> Iterator[_Place]:
     for declared in [] if registry.children(leaf) else registry.build(leaf).params:
         if not isinstance(declared, TyperOption):
             choices += _choices(declared.metavar or "")
-        elif not declared.hidden:
+        else:
             options.append(_option(declared))
     summaries = {name: registry.documentation((*path, name))[0] for name in names}
     yield _Place(" ".join(["xlatools", *path]), summaries, options, choices)

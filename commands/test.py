@@ -98,7 +98,18 @@ def command(
         )
 
     status = 2 if errors else int(counts["failed"] > 0)
-    return Report(data, show, status, jax_notes(options.device), errors)
+    failures = [
+        Diagnostic(
+            "test.failed",
+            f"{x.name}: {x.message}",
+            file=x.file,
+            source=f"{x.file}:{x.line}" if x.line else None,
+        )
+        for x in ran
+        if x.status == "failed"
+    ]
+    notes = jax_notes(options.device)
+    return Report(data, show, status, notes, errors, confirms=True, findings=failures)
 
 
 def _with_apt_hints(result: CaseResult) -> CaseResult:

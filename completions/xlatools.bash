@@ -30,7 +30,7 @@ _xlatools() {
             esac ;;
         'xlatools bench collective')
             words='all-reduce all-gather reduce-scatter all-to-all collective-permute'
-            options='--help --min-bytes --max-bytes --factor --type --replicas --sweep --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --processes --coordinator --process-id --cluster --json --verbose -v'
+            options='--help --min-bytes --max-bytes --factor --type --replicas --sweep --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
             case "$previous" in
                 --min-bytes) words='' ;;
                 --max-bytes) words='' ;;
@@ -55,12 +55,12 @@ _xlatools() {
             esac ;;
         'xlatools bench compare')
             words=''
-            options='--help --max-slowdown --save --json --verbose -v'
+            options='--help --max-slowdown --save --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools bench einsum')
             words=''
-            options='--help --sizes --type --accumulate --precision --words --strict --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --verbose -v'
+            options='--help --sizes --type --accumulate --precision --words --strict --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
             case "$previous" in
                 --type) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
                 --accumulate) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
@@ -72,7 +72,7 @@ _xlatools() {
             esac ;;
         'xlatools bench eval')
             words=''
-            options='--help --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --verbose -v'
+            options='--help --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -81,7 +81,7 @@ _xlatools() {
             esac ;;
         'xlatools bench gather')
             words=''
-            options='--help --like --from --offset-dims --collapsed-slice-dims --start-index-map --index-vector-dim --slice-sizes --operand-batching-dims --start-indices-batching-dims --indices-are-sorted --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --verbose -v'
+            options='--help --like --from --offset-dims --collapsed-slice-dims --start-index-map --index-vector-dim --slice-sizes --operand-batching-dims --start-indices-batching-dims --indices-are-sorted --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -90,7 +90,7 @@ _xlatools() {
             esac ;;
         'xlatools bench hlo')
             words=''
-            options='--help --variant --sweep --name --profile --runs --time --launches --save --plot --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --by --depth --json --verbose -v'
+            options='--help --variant --sweep --name --profile --runs --time --launches --save --plot --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --by --depth --json --quiet -q --verbose -v'
             case "$previous" in
                 --inputs) words='random edge positive' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -100,7 +100,7 @@ _xlatools() {
             esac ;;
         'xlatools bench matrix')
             words='batch-dot diagonal set-diagonal slice symmetrize transpose triangle'
-            options='--help -k --upper --lower --conjugate --starts --sizes --transpose-x --transpose-y --precision --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --verbose -v'
+            options='--help -k --upper --lower --conjugate --starts --sizes --transpose-x --transpose-y --precision --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
             case "$previous" in
                 -k) words='' ;;
                 --starts) words='' ;;
@@ -132,7 +132,7 @@ _xlatools() {
             esac ;;
         'xlatools bench scatter')
             words=''
-            options='--help --combine --like --from --update-window-dims --inserted-window-dims --scatter-dims-to-operand-dims --index-vector-dim --input-batching-dims --scatter-indices-batching-dims --indices-are-sorted --unique-indices --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --verbose -v'
+            options='--help --combine --like --from --update-window-dims --inserted-window-dims --scatter-dims-to-operand-dims --index-vector-dim --input-batching-dims --scatter-indices-batching-dims --indices-are-sorted --unique-indices --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
             case "$previous" in
                 --combine) words='set add sub mul min max' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -142,22 +142,22 @@ _xlatools() {
             esac ;;
         'xlatools bench shape')
             words=''
-            options='--help --runs --time --launches --save --plot --json --verbose -v'
+            options='--help --runs --time --launches --save --plot --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools capture')
             words=''
-            options='--help --output -o --module --call --max-size --find-nan --json --verbose -v'
+            options='--help --output -o --module --call --max-size --find-nan --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools completions')
             words='bash zsh fish'
-            options='--help --json --verbose -v'
+            options='--help --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools devices')
             words='list test'
-            options='--help --processes --coordinator --process-id --cluster --cpu-devices --timeout --json --verbose -v'
+            options='--help --processes --coordinator --process-id --cluster --cpu-devices --timeout --json --quiet -q --verbose -v'
             case "$previous" in
                 --processes) words='' ;;
                 --coordinator) words='' ;;
@@ -168,13 +168,13 @@ _xlatools() {
             esac ;;
         'xlatools devices list')
             words=''
-            options='--help --processes --coordinator --process-id --cluster --cpu-devices --timeout --json --verbose -v'
+            options='--help --processes --coordinator --process-id --cluster --cpu-devices --timeout --json --quiet -q --verbose -v'
             case "$previous" in
                 --cluster) words='slurm mpi' ;;
             esac ;;
         'xlatools devices test')
             words='cpu gpu tpu reference'
-            options='--help --processes --coordinator --process-id --cluster --device --scale --cpu-devices --seed --timeout --json --verbose -v'
+            options='--help --processes --coordinator --process-id --cluster --device --scale --cpu-devices --seed --timeout --json --quiet -q --verbose -v'
             case "$previous" in
                 --processes) words='' ;;
                 --coordinator) words='' ;;
@@ -188,7 +188,7 @@ _xlatools() {
             esac ;;
         'xlatools einsum')
             words=''
-            options='--help --explain --sizes --type --accumulate --precision --words --strict --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --explain --sizes --type --accumulate --precision --words --strict --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --type) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
                 --accumulate) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
@@ -199,7 +199,7 @@ _xlatools() {
             esac ;;
         'xlatools eval')
             words=''
-            options='--help --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -207,13 +207,13 @@ _xlatools() {
             esac ;;
         'xlatools float')
             words=''
-            options='--help --type --bits --split --json --verbose -v'
+            options='--help --type --bits --split --json --quiet -q --verbose -v'
             case "$previous" in
                 --type) words='f16 bf16 f32 f64 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
             esac ;;
         'xlatools gather')
             words=''
-            options='--help --like --from --offset-dims --collapsed-slice-dims --start-index-map --index-vector-dim --slice-sizes --operand-batching-dims --start-indices-batching-dims --indices-are-sorted --check --explain --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --like --from --offset-dims --collapsed-slice-dims --start-index-map --index-vector-dim --slice-sizes --operand-batching-dims --start-indices-batching-dims --indices-are-sorted --check --explain --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -221,7 +221,7 @@ _xlatools() {
             esac ;;
         'xlatools help')
             words=''
-            options='--help --schema --json --verbose -v'
+            options='--help --schema --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools hlo')
@@ -231,7 +231,7 @@ _xlatools() {
             esac ;;
         'xlatools hlo bisect')
             words=''
-            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --expect --audit --no-passes --conclusive --jax --json --verbose -v'
+            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --expect --audit --no-passes --conclusive --jax --as-is --json --quiet -q --verbose -v'
             case "$previous" in
                 --inputs) words='random edge positive' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -239,12 +239,12 @@ _xlatools() {
             esac ;;
         'xlatools hlo check')
             words=''
-            options='--help --module --entry --execution --dim --json --verbose -v'
+            options='--help --module --entry --execution --dim --quiet -q --json --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools hlo compare')
             words=''
-            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --logits --max-error --max-kl --conclusive --runs --depth --top --plot --json --verbose -v'
+            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --logits --max-error --max-kl --conclusive --runs --depth --top --plot --json --quiet -q --verbose -v'
             case "$previous" in
                 --inputs) words='random edge positive' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -252,49 +252,49 @@ _xlatools() {
             esac ;;
         'xlatools hlo compile')
             words=''
-            options='--help --target --timeout --xla --cpu-devices --seed --against --atol --rtol --list-targets --output -o --passes --passes-dir --profile --top --max-flops --max-memory --forbid --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --json --verbose -v'
+            options='--help --target --timeout --xla --cpu-devices --seed --against --atol --rtol --list-targets --output -o --passes --passes-dir --profile --top --max-flops --max-memory --forbid --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --json --quiet -q --verbose -v'
             case "$previous" in
                 --target) words='cpu gpu tpu tpu:v2:2x2 tpu:v3:2x2 tpu:v4:2x2x1 tpu:v5e:2x2 tpu:v5p:2x2x1 tpu:v6e:2x2 tpu:7x:2x2x1 gpu:a100 gpu:a100-40gb gpu:a100-pcie gpu:a6000 gpu:h100 gpu:h100-pcie gpu:h200 gpu:b200 gpu:b300 gpu:gb200 gpu:gb300 gpu:rtx-pro-6000' ;;
                 --inputs) words='random edge positive' ;;
             esac ;;
         'xlatools hlo convert')
             words=''
-            options='--help --module --entry --execution --dim --to --portable --strip-metadata --short --output -o --json --verbose -v'
+            options='--help --module --entry --execution --dim --to --portable --strip-metadata --short --output -o --json --quiet -q --verbose -v'
             case "$previous" in
                 --to) words='hlo stablehlo proto' ;;
             esac ;;
         'xlatools hlo diff')
             words=''
-            options='--help --module --entry --execution --dim --ignore --top --json --verbose -v'
+            options='--help --module --entry --execution --dim --ignore --top --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools hlo extract')
             words=''
-            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --depth --output -o --save-args --iteration --device --timeout --xla --cpu-devices --seed --json --verbose -v'
+            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --depth --output -o --save-args --iteration --device --timeout --xla --cpu-devices --seed --json --quiet -q --verbose -v'
             case "$previous" in
                 --inputs) words='random edge positive' ;;
                 --device) words='cpu gpu tpu reference' ;;
             esac ;;
         'xlatools hlo fuzz')
             words=''
-            options='--help --device --timeout --xla --cpu-devices --seed --against --output -o --budget --modules --ops --from --partitions --jobs -j --json --verbose -v'
+            options='--help --device --timeout --xla --cpu-devices --seed --against --output -o --budget --modules --ops --from --partitions --jobs -j --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
             esac ;;
         'xlatools hlo graph')
             words=''
-            options='--help --module --entry --execution --dim --output -o --fusions --around --depth --color --max-nodes --json --verbose -v'
+            options='--help --module --entry --execution --dim --output -o --fusions --around --depth --color --max-nodes --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools hlo ls')
             words=''
-            options='--help --module --top --json --verbose -v'
+            options='--help --module --top --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools hlo reduce')
             words=''
-            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --expect --audit --output -o --error --command --budget --report --save-args --json --verbose -v'
+            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --expect --audit --output -o --error --command --budget --report --save-args --json --quiet -q --verbose -v'
             case "$previous" in
                 --inputs) words='random edge positive' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -302,7 +302,7 @@ _xlatools() {
             esac ;;
         'xlatools hlo run')
             words=''
-            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --print --find-nan --finite --audit --runs --json --verbose -v'
+            options='--help --arg --args --inputs --stub --fill-elided --replicas --partitions --as-is --module --entry --execution --dim --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --print --find-nan --finite --audit --runs --json --quiet -q --verbose -v'
             case "$previous" in
                 --inputs) words='random edge positive' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -312,7 +312,7 @@ _xlatools() {
             esac ;;
         'xlatools hlo stats')
             words=''
-            options='--help --module --entry --execution --dim --by --depth --sort --plot --top --max-flops --max-memory --forbid --target --timeout --json --verbose -v'
+            options='--help --module --entry --execution --dim --by --depth --sort --plot --top --max-flops --max-memory --forbid --target --timeout --json --quiet -q --verbose -v'
             case "$previous" in
                 --target) words='cpu gpu tpu tpu:v2:2x2 tpu:v3:2x2 tpu:v4:2x2x1 tpu:v5e:2x2 tpu:v5p:2x2x1 tpu:v6e:2x2 tpu:7x:2x2x1 gpu:a100 gpu:a100-40gb gpu:a100-pcie gpu:a6000 gpu:h100 gpu:h100-pcie gpu:h200 gpu:b200 gpu:b300 gpu:gb200 gpu:gb300 gpu:rtx-pro-6000' ;;
             esac ;;
@@ -323,7 +323,7 @@ _xlatools() {
             esac ;;
         'xlatools matrix batch-dot')
             words=''
-            options='--help --transpose-x --transpose-y --precision --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --transpose-x --transpose-y --precision --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --precision) words='highest high default' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -332,7 +332,7 @@ _xlatools() {
             esac ;;
         'xlatools matrix diagonal')
             words=''
-            options='--help -k --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help -k --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -340,7 +340,7 @@ _xlatools() {
             esac ;;
         'xlatools matrix set-diagonal')
             words=''
-            options='--help -k --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help -k --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -348,7 +348,7 @@ _xlatools() {
             esac ;;
         'xlatools matrix slice')
             words=''
-            options='--help --starts --sizes --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --starts --sizes --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -356,7 +356,7 @@ _xlatools() {
             esac ;;
         'xlatools matrix symmetrize')
             words=''
-            options='--help --upper --lower --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --upper --lower --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -364,7 +364,7 @@ _xlatools() {
             esac ;;
         'xlatools matrix transpose')
             words=''
-            options='--help --conjugate --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --conjugate --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -372,7 +372,7 @@ _xlatools() {
             esac ;;
         'xlatools matrix triangle')
             words=''
-            options='--help --upper --lower -k --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --upper --lower -k --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
@@ -380,7 +380,7 @@ _xlatools() {
             esac ;;
         'xlatools scatter')
             words=''
-            options='--help --combine --like --from --update-window-dims --inserted-window-dims --scatter-dims-to-operand-dims --index-vector-dim --input-batching-dims --scatter-indices-batching-dims --indices-are-sorted --unique-indices --check --explain --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --verbose -v'
+            options='--help --combine --like --from --update-window-dims --inserted-window-dims --scatter-dims-to-operand-dims --index-vector-dim --input-batching-dims --scatter-indices-batching-dims --indices-are-sorted --unique-indices --check --explain --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --combine) words='set add sub mul min max' ;;
                 --device) words='cpu gpu tpu reference' ;;
@@ -389,7 +389,7 @@ _xlatools() {
             esac ;;
         'xlatools shape')
             words='decode encode equal offset reshape scan show'
-            options='--help --target --sharding --mesh --json --verbose -v'
+            options='--help --target --sharding --mesh --json --quiet -q --verbose -v'
             case "$previous" in
                 --target) words='cpu gpu tpu tpu:v2:2x2 tpu:v3:2x2 tpu:v4:2x2x1 tpu:v5e:2x2 tpu:v5p:2x2x1 tpu:v6e:2x2 tpu:7x:2x2x1 gpu:a100 gpu:a100-40gb gpu:a100-pcie gpu:a6000 gpu:h100 gpu:h100-pcie gpu:h200 gpu:b200 gpu:b300 gpu:gb200 gpu:gb300 gpu:rtx-pro-6000' ;;
                 --sharding) words='' ;;
@@ -397,64 +397,64 @@ _xlatools() {
             esac ;;
         'xlatools shape decode')
             words=''
-            options='--help --json --verbose -v'
+            options='--help --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools shape encode')
             words=''
-            options='--help --output -o --text --json --verbose -v'
+            options='--help --output -o --text --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools shape equal')
             words=''
-            options='--help --ignore --json --verbose -v'
+            options='--help --ignore --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools shape offset')
             words=''
-            options='--help --at --json --verbose -v'
+            options='--help --at --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools shape reshape')
             words=''
-            options='--help --json --verbose -v'
+            options='--help --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools shape scan')
             words=''
-            options='--help --top --json --verbose -v'
+            options='--help --top --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools shape show')
             words=''
-            options='--help --target --sharding --mesh --json --verbose -v'
+            options='--help --target --sharding --mesh --json --quiet -q --verbose -v'
             case "$previous" in
                 --target) words='cpu gpu tpu tpu:v2:2x2 tpu:v3:2x2 tpu:v4:2x2x1 tpu:v5e:2x2 tpu:v5p:2x2x1 tpu:v6e:2x2 tpu:7x:2x2x1 gpu:a100 gpu:a100-40gb gpu:a100-pcie gpu:a6000 gpu:h100 gpu:h100-pcie gpu:h200 gpu:b200 gpu:b300 gpu:gb200 gpu:gb300 gpu:rtx-pro-6000' ;;
             esac ;;
         'xlatools test')
             words=''
-            options='--help -k --device --timeout --xla --cpu-devices --jobs -j --junit --conclusive --json --verbose -v'
+            options='--help -k --device --timeout --xla --cpu-devices --jobs -j --junit --conclusive --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
             esac ;;
         'xlatools worker')
             words='start status stop'
-            options='--help --json --verbose -v'
+            options='--help --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools worker start')
             words=''
-            options='--help --idle --json --verbose -v'
+            options='--help --idle --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools worker status')
             words=''
-            options='--help --json --verbose -v'
+            options='--help --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
         'xlatools worker stop')
             words=''
-            options='--help --json --verbose -v'
+            options='--help --json --quiet -q --verbose -v'
             case "$previous" in
             esac ;;
     esac

@@ -19,7 +19,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ["XLATOOLS_DEVICE"] = "cpu"
 os.environ["XLATOOLS_WORKER_DIR"] = os.devnull  # never a server of the user's
 os.environ["COLUMNS"] = "80"
-for name in ("FORCE_COLOR", "XLA_FLAGS"):
+for name in ("FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_WORKSPACE", "XLA_FLAGS"):
     os.environ.pop(name, None)
 # The tests' own jax must not take libtpu, which one process holds at a time, from the workers.
 jax.config.update("jax_platforms", "cpu")

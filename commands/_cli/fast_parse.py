@@ -82,8 +82,14 @@ class Line:
         return rest if takes_number and rest.removeprefix("-").isdigit() else None
 
     def _add(self, spelling: str, text: str | None) -> None:
-        """An option that takes SECONDS also takes a number with a unit."""
+        """SECONDS may have a unit. An option that takes `X,...` adds to its earlier plain list."""
         option = self.declared.get(spelling)
+        if option and text and option.kind is str and (option.info.metavar or "").endswith(",..."):
+            for at, (earlier, items) in enumerate(self.options):
+                is_same = self.declared.get(earlier) == option
+                if is_same and items and not re.search(r"[(\[{]", items + text):
+                    self.options[at] = earlier, f"{items},{text}"
+                    return
         if option and text and option.info.metavar == "SECONDS":
             found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]+)", text)
             if found and found[2] in _MICROSECONDS:

@@ -10,6 +10,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from xlatools.text import counted
+
 from . import registry
 from .output import Report
 
@@ -36,7 +38,8 @@ _STYLES = {
 }
 
 
-def help_report(path: registry.Path, status: int = 0) -> Report:
+def help_report(path: registry.Path, status: int = 0, is_short: bool = False) -> Report:
+    """A short help has one paragraph of details, and only the command's main options."""
     width = max(min(shutil.get_terminal_size().columns, _WIDEST), 40)
     summary, example, details = registry.documentation(path)
     name = " ".join(["xlatools", *path])
@@ -47,10 +50,18 @@ def help_report(path: registry.Path, status: int = 0) -> Report:
             sections["Options"] = [("-V, --version", "Show the version.")]
         footer = [f"See `{' '.join(['xlatools help', *path])} COMMAND` for more on each."]
     else:
-        parameters = [p for p in registry.build(path).params if not getattr(p, "hidden", False)]
+        parameters = registry.build(path).params
         arguments = [p for p in parameters if p.param_type_name == "argument"]
         usage = " ".join([name, "[OPTIONS]", *map(_usage_word, arguments)])
         sections, footer = _sections(path, parameters), []
+        if is_short and (main := _main_rows(path, parameters)):
+            more = len(parameters) - len(arguments) - len(main)
+            sections = {"Arguments": sections.get("Arguments", []), "Options": main}
+            details = details.partition("\n\n")[0]
+            footer = [f"`{name} --help` shows {counted(more, 'more option')}."]
+        sections = {title: rows for title, rows in sections.items() if rows}
+        if any(_VALUE.search(text) for rows in sections.values() for row in rows for text in row):
+            sections["A VALUE is one of"] = list(_VALUES)
     paragraphs = [summary, *filter(None, details.split("\n\n"))]
     terms = [term for rows in sections.values() for term, _ in rows]
     column = max(len(term) for term in terms if len(term) <= min(_WIDEST_TERM, width // 2))
@@ -84,10 +95,14 @@ def _sections(path: registry.Path, parameters: Sequence[Any]) -> dict[str, list[
         else:
             heading = headings.get(parameter.name, "Options")
             sections.setdefault(heading, []).append(_option_row(parameter))
-    sections[registry.COMMON_HEADING].append(("-h, --help", "Show this help."))
-    if any(_VALUE.search(text) for rows in sections.values() for row in rows for text in row):
-        sections["A VALUE is one of"] = list(_VALUES)
-    return {title: rows for title, rows in sections.items() if rows}
+    sections[registry.COMMON_HEADING].append(("-h, --help", "Show the main options, or all."))
+    return sections
+
+
+def _main_rows(path: registry.Path, parameters: Sequence[Any]) -> list[tuple[str, str]]:
+    by_flag = {flag: parameter for parameter in parameters for flag in parameter.opts}
+    flags = [flag for flag in registry.main_options(path) if flag in by_flag]
+    return [_option_row(by_flag[flag]) for flag in [*flags, "--json"]] if flags else []
 
 
 def _option_row(option: Any) -> tuple[str, str]:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from types import FrameType
 from typing import NoReturn
 
@@ -16,10 +17,11 @@ from xlatools import __version__
 from xlatools.diagnostics import Diagnostic, XlatoolsError
 from xlatools.files import one_command
 
-from . import registry
+from . import output, registry
+from .annotations import on_github
 from .fast_parse import Line
 from .hints import with_apt_hints
-from .output import Report, render
+from .output import Report, annotate, render
 from .outputs import claim_outputs
 
 _terminated_by: signal.Signals | None = None
@@ -57,11 +59,12 @@ def _open_closed_streams() -> None:
 def invoke(words: Sequence[str]) -> int:
     flags = set(words[: words.index("--")] if "--" in words else words)
     as_json, verbose = "--json" in flags, bool(flags & {"-v", "--verbose"})
+    output.quiet = bool(flags & {"-q", "--quiet"})
     report = Report()
     try:
         with one_command():
             report = with_apt_hints(_report(words, verbose), words)
-            render(report, as_json=as_json)
+            _deliver(report, words, as_json)
         return report.status
     except BrokenPipeError:
         _discard_output()
@@ -73,12 +76,20 @@ def invoke(words: Sequence[str]) -> int:
             traceback.print_exc()
         report = with_apt_hints(_failure(error), words)
     try:
-        render(report, as_json=as_json)
+        _deliver(report, words, as_json)
     except OSError:
         _discard_output()
         with suppress(OSError):
             render(report, as_json=False)
     return report.status
+
+
+def _deliver(report: Report, words: Sequence[str], as_json: bool) -> None:
+    render(report, as_json=as_json)
+    if on_github():
+        path, rest = registry.descend(words)
+        files = [word for word in takewhile(lambda x: x[:1] != "-", rest) if os.path.isfile(word)]
+        annotate(report, " ".join(["xlatools", *path]), files[-1] if files else None)
 
 
 def _discard_output() -> None:
@@ -127,7 +138,10 @@ def _report(words: Sequence[str], verbose: bool) -> Report:
     keywords = line.keywords()
     if not line.asks_for_help:
         claim_outputs(line, rest)
-    report = _through_typer(path, line) if keywords is None else function(**keywords)
+    try:
+        report = _through_typer(path, line) if keywords is None else function(**keywords)
+    except XlatoolsError as error:  # an option that was overruled may be its cause
+        raise type(error).of([*error.diagnostics, *line.contradictions()]) from error
     return report.with_warnings([*line.contradictions()])
 
 
@@ -136,7 +150,7 @@ def _through_typer(path: registry.Path, line: Line) -> Report:
     from .usage import require_known_options, reworded
 
     if line.asks_for_help:
-        return help_report(path)
+        return help_report(path, is_short=("--help", None) not in line.options)
     require_known_options(path, line)
     command = registry.build(path)
     try:

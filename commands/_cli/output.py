@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from xlatools.diagnostics import Diagnostic, Note, Span
+
+from .annotations import annotation, defused, on_github
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
+    from rich.text import Text
+
+    Show = Callable[[Console], None] | str
+    """Prints a result for people; or text that is written exactly as it is."""
 
 _MOST_FAULTS = 50
 _EXCERPT_WIDTH = 74
-_HANGING = "    "
+_MOST_ANNOTATED_LINES = 30
+
+quiet = False
+"""True under --quiet."""
 
 
 @dataclass(frozen=True)
 class Report:
     data: Callable[[], dict[str, Any]] = dict
     """The keys of the JSON object. "ok", "errors" and "notes" are added."""
-    show: Callable[[Console], None] | str = ""
-    """Prints the result for people; or text that is written exactly as it is."""
+    show: Show = ""
     status: int = 0
     notes: Sequence[Note] = ()
     """Remarks for standard error."""
     errors: Sequence[Diagnostic] = ()
     """Errors and warnings, for standard error."""
+    confirms: bool = False
+    """True if `show` only tells of a check or a saved file. --quiet leaves it out if all is well."""
+    findings: Sequence[Diagnostic] = ()
+    """What `show` says is wrong, each at its place, for annotations."""
 
     @staticmethod
     def of_text(text: str, status: int = 0, notes: Sequence[Note] = ()) -> Report:
@@ -43,10 +56,7 @@ class Report:
 
 def render(report: Report, *, as_json: bool) -> None:
     for note in report.notes:
-        if sys.stderr.isatty():
-            _print_wrapped(console(stderr=True), ("note: ", "bold"), printable(note.text))
-        else:
-            print(f"note: {printable(note.text)}", file=sys.stderr)
+        show_note(note.text)
     if as_json:
         document: dict[str, Any] = {"ok": report.status == 0, **report.data()}
         for key, is_error in (("errors", True), ("warnings", False)):
@@ -54,15 +64,52 @@ def render(report: Report, *, as_json: bool) -> None:
                 document[key] = found
         if report.notes:
             document["notes"] = [note.text for note in report.notes]
-        sys.stdout.writelines(_json_pieces(document))
+        pieces = _json_pieces(document)
+        if on_github():  # the same JSON, in which the runner finds no command
+            pieces = (piece.replace("##[", "#\\u0023[") for piece in pieces)
+        sys.stdout.writelines(pieces)
     else:
         if report.errors:
-            show_faults(console(stderr=True), report.errors)
-        if isinstance(report.show, str):
-            sys.stdout.write(report.show)
-        else:
-            report.show(console())
+            show_faults(console(sys.stderr), report.errors)
+        if not (quiet and report.confirms and report.status == 0):
+            _show(report.show, sys.stdout)
     sys.stdout.flush()
+
+
+def _show(show: Show, stream: IO[str]) -> None:
+    if isinstance(show, str):
+        stream.write(show)
+    else:
+        show(console(stream))
+
+
+def show_note(text: str) -> None:
+    if quiet:
+        return
+    if sys.stderr.isatty():
+        print_wrapped(console(sys.stderr), ("note: ", "bold"), text)
+    else:
+        print(printable(f"note: {text}"), file=sys.stderr)
+
+
+def findings(rule: str, show: Show, span: Span | None, file: str | None) -> list[Diagnostic]:
+    """A finding whose message is the start of what `show` prints; none unless it will be annotated."""
+    if not on_github():
+        return []
+    shown = io.StringIO()
+    _show(show, shown)
+    lines = re.sub(r"\x1b\[[\d;]*m", "", shown.getvalue()).strip().splitlines()
+    return [Diagnostic(rule, "\n".join(lines[:_MOST_ANNOTATED_LINES]), span=span, file=file)]
+
+
+def annotate(report: Report, rule: str, file: str | None) -> None:
+    """Print an annotation for each fault. A check that says no, and names none, gets one too."""
+    faults = [*report.errors, *report.findings]
+    if report.status == 1 and not any(fault.is_error for fault in faults):
+        faults += findings(rule, report.show, None, file)
+    for fault in sorted(faults, key=lambda fault: not fault.is_error)[:_MOST_FAULTS]:
+        lines = [*fault.message.split("\n"), *([f"hint: {fault.hint}"] if fault.hint else [])]
+        print(annotation(fault, "\n".join(map(printable, lines))), file=sys.stderr)
 
 
 def _json_pieces(document: dict[str, Any]) -> Iterator[str]:
@@ -80,44 +127,48 @@ def _json_pieces(document: dict[str, Any]) -> Iterator[str]:
 
 def show_faults(console: Console, faults: Sequence[Diagnostic]) -> None:
     """For each: the message, the source line with a caret, and a hint."""
-    from rich.text import Text
-
     for fault in faults[:_MOST_FAULTS]:
         colour = "red" if fault.is_error else "yellow"
-        place = f"{printable(fault.place)}: " if fault.place else ""
-        _print_wrapped(
+        print_wrapped(
             console,
-            (place, "bold"),
+            (f"{fault.place}: " if fault.place else "", "bold"),
             (f"{fault.severity}: ", f"bold {colour}"),
-            printable(fault.message),
+            fault.message,
             (f" [{fault.rule}]", "dim"),
         )
         if fault.span:
             line, caret = _excerpt(fault.span)
-            console.print(Text.assemble(f"    {line}\n    ", (caret, colour)))
+            console.print(f"    {line}")
+            console.print(f"    {caret}", style=colour)
         if fault.hint:
-            _print_wrapped(console, ("  hint: ", "cyan"), printable(fault.hint))
-    if len(faults) > _MOST_FAULTS:
-        console.print(f"and {len(faults) - _MOST_FAULTS:,} more; --json lists all")
+            print_wrapped(console, ("  hint: ", "cyan"), fault.hint)
+    show_rest(console, len(faults) - _MOST_FAULTS, "; --json lists all")
 
 
-def _print_wrapped(console: Console, *parts: str | tuple[str, str]) -> None:
-    """A terminal gets it broken between words, and never in a path or a quoted command. A pipe
+def show_rest(console: Console, count: int, then: str = "") -> None:
+    """Say how many a list left out, if any."""
+    if count > 0:
+        console.print(f"and {count:,} more{then}", style="dim")
+
+
+def print_wrapped(console: Console, *parts: str | tuple[str, str], indent: int = 4) -> None:
+    """A terminal gets the line broken between words, and never in a path or a quoted command. A pipe
     gets one line, for grep."""
     from rich.cells import cell_len
     from rich.text import Text
 
-    text = Text.assemble(*parts)
+    styled = ((part, "") if isinstance(part, str) else part for part in parts)
+    text = Text.assemble(*((printable(words), style) for words, style in styled))
     breaks = [0]
     for word in re.finditer(r"(?:`[^`]*`|\S)+", text.plain) if console.is_terminal else ():
         line = text.plain[breaks[-1] : word.end()]
-        room = console.width - len(_HANGING) if breaks[-1] else console.width
+        room = console.width - indent if breaks[-1] else console.width
         if cell_len(line) > room and line.lstrip() != word[0]:
             breaks.append(word.start())
     lines = text.divide(breaks[1:])
     for piece in lines:
         piece.rstrip()
-    console.print(Text(f"\n{_HANGING}").join(lines))
+    console.print(Text("\n" + " " * indent).join(lines))
 
 
 def _excerpt(span: Span) -> tuple[str, str]:
@@ -138,25 +189,31 @@ def _excerpt(span: Span) -> tuple[str, str]:
     return head + tail + rest, " " * cell_len(head) + "^" * marked
 
 
-def console(*, stderr: bool = False) -> Console:
-    """A console that never reads text as markup, and never breaks a line."""
+def console(stream: IO[str]) -> Console:
+    """A console that prints each string as one `printable` line, and reads none as markup.
+
+    Newlines at the start of a string are kept, as blank lines.
+    """
     from rich.console import Console
 
     class Plain(Console):
+        def render_str(self, text: str, **options: Any) -> Text:
+            line = text.lstrip("\n")
+            return super().render_str(text.removesuffix(line) + printable(line), **options)
+
         def on_broken_pipe(self) -> None:
             raise BrokenPipeError
 
-    stream = sys.stderr if stderr else sys.stdout
     if hasattr(stream, "reconfigure"):
         stream.reconfigure(errors="backslashreplace")
     return Plain(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
-    """The text with one character in place of each that would control the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
+    """The text with one character in place of each that would control the terminal, or CI."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
+    return defused(text) if on_github() else text
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -185,7 +242,7 @@ def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
 
     With a total it shows the time left, and otherwise the time spent.
     """
-    if not sys.stderr.isatty() or total == 1:
+    if quiet or not sys.stderr.isatty() or total == 1:
         yield lambda doing: None
         return
     from rich import progress as bars
@@ -200,7 +257,7 @@ def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
         "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
     )
     with bars.Progress(
-        bars.BarColumn(20), *clock, doing, console=console(stderr=True), transient=True, expand=True
+        bars.BarColumn(20), *clock, doing, console=console(sys.stderr), transient=True, expand=True
     ) as bar:
         task = bar.add_task("", total=total)
         yield lambda doing: bar.update(task, advance=1, description=printable(doing))

@@ -3,8 +3,9 @@
 A command's file has a function `command` that returns a `Report`. Its docstring is its help: a
 summary line, then a paragraph that starts with "Example:". Its parameters are typer's, except
 that one annotated with a dataclass stands for all the options that the dataclass declares.
-The help lists them under its `heading`. `--json` and `-v` are added to every command, and
-passed to one that has a parameter `as_json` or `verbose`.
+The help lists them under its `heading`. `--json`, `-q` and `-v` are added to every command, and
+passed to one that has a parameter `as_json`, `quiet` or `verbose`. `MAIN_OPTIONS`, in the file or
+in its group's `__init__.py`, names the options that `-h` shows; without it, `-h` shows all.
 """
 
 import dataclasses
@@ -27,6 +28,9 @@ _FOLDER = os.path.dirname(os.path.dirname(__file__))
 COMMON_HEADING = "General options"
 _COMMON = {
     "as_json": Annotated[bool, typer.Option("--json", help="Print one JSON object.")],
+    "quiet": Annotated[
+        bool, typer.Option("--quiet", "-q", help="Print no notes, and nothing of what passed.")
+    ],
     "verbose": Annotated[
         bool, typer.Option("--verbose", "-v", help="Show XLA's log, and tracebacks.")
     ],
@@ -69,6 +73,12 @@ def documentation(path: Path) -> tuple[str, str, str]:
     text = inspect.cleandoc((module if children(path) else module.command).__doc__ or "")
     summary, example, *rest = [*text.split("\n\n", 2), ""]
     return summary, example, rest[0] if rest else ""
+
+
+def main_options(path: Path) -> list[str]:
+    """The options for `-h`: the command's own, then its group's."""
+    places = (path, path[:-1])
+    return [x for place in places for x in getattr(module_at(place), "MAIN_OPTIONS", "").split()]
 
 
 def build(path: Path) -> TyperCommand:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from xlatools.diagnostics import InputError
 
 from . import Settings, argument, flag, option, option_group
@@ -121,13 +119,6 @@ class AsIs(Settings):
     as_is: Annotated[
         bool, flag("--as-is", "Run a module that is optimised for --device unchanged.")
     ] = False
-
-
-@option_group
-class UnlistedAsIs(Settings):
-    """For commands that edit the module: they ignore `--as-is`, or say why they refuse it."""
-
-    as_is: Annotated[bool, typer.Option("--as-is", hidden=True)] = False
 
 
 def integers(text: str, name: str) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from xlatools.text import bytes_text, counted, listed
 
-from .._cli.output import printable, table
+from .._cli.output import show_rest, table
 from .nans import KINDS, show_birth, show_stack
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def _show_captures(console: Console, done: Captured) -> None:
         return
     size = bytes_text(sum(saved.size for saved in captures))
     saved_text = f"saved {counted(len(captures), 'capture')} in {done.folder} ({size})"
-    console.print(printable(saved_text), style="bold")
+    console.print(saved_text, style="bold")
     largest = sorted(captures, key=lambda saved: -saved.size)[:_ROWS]
     rows = (
         [x.module, "" if x.call is None else x.call, bytes_text(x.size)]
@@ -45,24 +45,23 @@ def _show_captures(console: Console, done: Captured) -> None:
         if x in largest
     )
     console.print(table(["module", ">call", ">size"], rows))
-    if len(captures) > _ROWS:
-        console.print(f"and {len(captures) - _ROWS:,} more, none larger; --json lists all")
-    console.print(printable(f"replay: xlatools hlo run {shlex.quote(largest[0].file)}"))
+    show_rest(console, len(captures) - _ROWS, ", none larger; --json lists all")
+    console.print(f"replay: xlatools hlo run {shlex.quote(largest[0].file)}")
 
 
 def _show_suspect(console: Console, suspect: Suspect) -> None:
     kind = "nan" if any(kind == "nan" for *_, kind in suspect.outputs) else "inf"
     names = listed((name or f"output {i}" for i, name, _ in suspect.outputs), 3)
     headline = f"call {suspect.call} of {suspect.module} gave {KINDS[kind]}"
-    console.print(printable(f"{headline} (calls count from 0)"), style="bold red")
-    console.print(printable(f"  in {names}"))
+    console.print(f"{headline} (calls count from 0)", style="bold red")
+    console.print(f"  in {names}")
     if birth := suspect.search and suspect.search.in_output:
         show_birth(console, "the", birth)
     else:
         why = suspect.why_not_found
-        console.print(printable(f"the instruction was not found: {why}"), style="yellow")
+        console.print(f"the instruction was not found: {why}", style="yellow")
     if not birth or not set(birth.place.stack).issuperset(suspect.stack[:1]):
         console.print("the call came from")
         show_stack(console, suspect.stack)
     if suspect.file:
-        console.print(printable(f"replay: xlatools hlo run {shlex.quote(suspect.file)} --finite"))
+        console.print(f"replay: xlatools hlo run {shlex.quote(suspect.file)} --finite")

@@ -12,7 +12,7 @@ from xlatools.analysis.cost.collectives import Collective, Part, totals
 from xlatools.ops.distributed.meshes import groups_text
 from xlatools.text import bytes_text, counted, shortened
 
-from .._cli.output import printable
+from .._cli.output import show_rest
 from .tables import tail
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def show_collectives(console: Console, collectives: Sequence[Collective], most: 
     sums["constraint"] = {basename(line): size for line, size in sums["constraint"].items()}
     for key, label in _TOTALS.items():
         if sums[key]:
-            console.print(printable(_totals_text(label, sums[key])))
+            console.print(_totals_text(label, sums[key]))
     rows: dict[object, _Pairs] = defaultdict(list)
     for collective in collectives:
         for part in collective.parts:
@@ -50,8 +50,7 @@ def show_collectives(console: Console, collectives: Sequence[Collective], most: 
             )
     for pairs in sorted(rows.values(), key=_bytes, reverse=True)[:most]:
         _show_row(console, pairs)
-    if len(rows) > most:
-        console.print(f"and {len(rows) - most:,} more", style="dim")
+    show_rest(console, len(rows) - most)
 
 
 def _show_row(console: Console, pairs: _Pairs) -> None:
@@ -70,7 +69,7 @@ def _show_row(console: Console, pairs: _Pairs) -> None:
         lines.append(f"{array}: {reshard.before or 'partial'} -> {reshard.after or '?'}")
     if len(lines[0]) + len(what) + 2 <= _WIDTH:
         lines[:2] = [f"{lines[0]}  {what}"]
-    console.print(f"\n{'':11}".join(map(printable, lines)))
+    console.print(*lines, sep=f"\n{'':11}")
 
 
 def _bytes(pairs: _Pairs) -> int:

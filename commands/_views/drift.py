@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from xlatools.text import counted, elided, listed
 
-from .._cli.output import printable
 from .places import instruction_text, iteration_text
 from .tables import show_section, tail
 from .verdicts import show_verdict
@@ -52,7 +51,7 @@ def show_compared(console: Console, compared: Compared, top: int) -> None:
         sizes = compared.batch and compared.batch.sizes
         rows = f", {min(sizes):,} of {counted(sizes[n], 'row')}" if sizes else ""
         where = f" as {device}" if device == "recorded" else f" on {device}"
-        console.print(printable(f"{'AB'[n]}: {elided(file, 76 - len(where + rows))}{where}{rows}"))
+        console.print(f"{'AB'[n]}: {elided(file, 76 - len(where + rows))}{where}{rows}")
     _show_arguments(console, compared.unlike)
     if inside is None:
         return
@@ -74,7 +73,7 @@ def _show_metrics(console: Console, metrics: Sequence[Metric]) -> None:
         figures += [] if x.kl is None else [f"KL {x.kl:.3g}", f"same top choice {x.top1:.1%}"]
         name, text = f"{tail(x.path or x.name, 60)}:" * (len(metrics) > 1), ", ".join(figures)
         gap = " " if len(name + text) < 80 else "\n  "
-        console.print(gap.join(map(printable, filter(None, [name, text]))))
+        console.print(*filter(None, [name, text]), sep=gap)
     if rest := measured[_METRICS:]:
         largest = max(x.relative_error or 0 for x in rest)
         console.print(f"and {counted(len(rest), 'more output')}, within {largest:.3g}", style="dim")
@@ -94,7 +93,7 @@ def _show_arguments(console: Console, unlike: Sequence[Unlike]) -> None:
                 else f"differs by {x.error:.2g}"
             )
         more = f"; {len(group) - 1:,} more differ" if len(group) > 1 else ""
-        console.print(printable(f"argument {x.name} {how}{more}"), style="yellow")
+        console.print(f"argument {x.name} {how}{more}", style="yellow")
 
 
 def _show_scopes(console: Console, inside: Inside, top: int) -> None:
@@ -122,7 +121,7 @@ def _show_divergence(console: Console, found: Divergence) -> None:
     what = "first difference in bits" if found.in_bits else "first divergence"
     where = f" in {found.place.scope}" if found.place.scope.layers else ""
     heading = f"{what}{where}{iteration_text(found.place)}: relative error {_figure(found.error)}"
-    console.print(f"\n{printable(heading)}", style="bold red")
+    console.print(f"\n{heading}", style="bold red")
     for side, node in (("a", found.a), ("b", found.b)):
         remark = ""
         if found.only_in:
@@ -133,10 +132,10 @@ def _show_divergence(console: Console, found: Divergence) -> None:
             remark = "'s first value that the kernel lacks"
         span = node.place.instruction.span()
         line = node.place.source or (span and f"{span.source.name}:{span.position.line}")
-        console.print(printable(f"{side.upper()}{remark}: {tail(str(line or ''), 38)}".rstrip()))
-        console.print(f"  {printable(instruction_text(node.place, 78))}", style="bold")
+        console.print(f"{side.upper()}{remark}: {tail(str(line or ''), 38)}".rstrip())
+        console.print(f"  {instruction_text(node.place, 78)}", style="bold")
     if others := [basename(str(line)) for line in found.suspects[1:]]:
-        console.print(printable(f"no value clears these lines either: {listed(others, 12)}"))
+        console.print(f"no value clears these lines either: {listed(others, 12)}")
 
 
 def show_ranking(console: Console, ranking: Ranking) -> None:

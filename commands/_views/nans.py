@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from xlatools.text import counted, shortened
 
-from .._cli.output import printable
+from .._cli.output import show_rest
 from .places import show_place
+from .tables import show_array
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -27,9 +28,8 @@ def show_nans(console: Console, search: NanSearch) -> None:
     for output in search.outputs[:_MOST_OUTPUTS]:
         name = output_name(output.number, output.name)
         share = f"{output.elements:,} of {counted(output.shape.size, 'element')}"
-        console.print(printable(f"{name}, {output.shape}, has {KINDS[output.kind]} in {share}"))
-    if (more := len(search.outputs) - _MOST_OUTPUTS) > 0:
-        console.print(f"and {counted(more, 'more output')}")
+        console.print(f"{name}, {output.shape}, has {KINDS[output.kind]} in {share}")
+    show_rest(console, len(search.outputs) - _MOST_OUTPUTS)
     if search.is_gate and not search.outputs:
         console.print("all outputs are finite", style="green")
     elif search.is_gate and (origin := search.origin):
@@ -47,7 +47,7 @@ def show_nans(console: Console, search: NanSearch) -> None:
     elif search.ok:
         console.print("no instruction makes a NaN or an infinity", style="green")
     if search.failure:
-        console.print(printable(f"the origin was not found: {search.failure}"), style="yellow")
+        console.print(f"the origin was not found: {search.failure}", style="yellow")
 
 
 def show_birth(console: Console, which: str, birth: Birth) -> None:
@@ -68,7 +68,6 @@ def _where(birth: Birth) -> str:
 
 def _show_instruction(console: Console, title: str, birth: Birth) -> None:
     from xlatools.values.arrays import shape_of
-    from xlatools.values.display import array_text
     from xlatools.values.literals import element_texts
 
     console.print(title, style="bold red")
@@ -80,7 +79,7 @@ def _show_instruction(console: Console, title: str, birth: Birth) -> None:
     for operand in birth.operands:
         if operand.element is None:
             console.print(f"operand {operand.name}: {shape_of(operand.array)}")
-            console.print(array_text(operand.array, console.width))
+            show_array(console, operand.array)
         else:
             console.print(f"operand {operand.name} is {element_texts(operand.element)[0]} there")
 
@@ -92,9 +91,7 @@ def show_stack(console: Console, stack: Sequence[SourceLine], most: int = 12) ->
 
     own = [frame for frame in stack if not frame.is_installed] or stack[:1]
     for frame in reversed(own[:most]):
-        console.print(
-            printable(f"  {frame}" + (f", in {frame.function}" if frame.function else ""))
-        )
+        console.print(f"  {frame}" + (f", in {frame.function}" if frame.function else ""))
         is_source = frame.file.endswith(".py") and os.path.isfile(frame.file)
         if is_source and (text := linecache.getline(frame.file, frame.line or 0).strip()):
-            console.print(printable(f"    {shortened(text, 200)}"), style="cyan")
+            console.print(f"    {shortened(text, 200)}", style="cyan")

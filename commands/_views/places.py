@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from xlatools.text import shortened
 
-from .._cli.output import printable
+from .tables import show_array
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,12 +31,12 @@ def instruction_text(place: Place, most: int) -> str:
 
 def show_place(console: Console, place: Place) -> None:
     """The instruction, then where it comes from."""
-    console.print(f"  {printable(instruction_text(place, 236))}", style="bold")
+    console.print(f"  {instruction_text(place, 236)}", style="bold")
     span = place.instruction.span()
     line = f", {span.source.name}:{span.position.line}" if span else ""
-    console.print(printable(f"  in {place.computation}{iteration_text(place)}{line}"))
+    console.print(f"  in {place.computation}{iteration_text(place)}{line}")
     if origin := " ".join(filter(None, [str(place.source or ""), place.op_name])):
-        console.print(printable(f"  from {origin}"))
+        console.print(f"  from {origin}")
 
 
 def iteration_text(place: Place) -> str:
@@ -45,7 +45,6 @@ def iteration_text(place: Place) -> str:
 
 def show_sightings(console: Console, sightings: list[Sighting], entry: str) -> None:
     from xlatools.values.arrays import shape_of
-    from xlatools.values.display import array_text
 
     for sighting in sightings:
         place = sighting.place
@@ -58,5 +57,5 @@ def show_sightings(console: Console, sightings: list[Sighting], entry: str) -> N
             label += f", {sighting.holder.label}" if sighting.holder else ""
             source = f", from {os.path.basename(str(place.source))}" if place.source else ""
             heading = f"{label}: {shape_of(array)} on {sighting.device}{source}"
-            console.print(printable(heading), style="bold")
-            console.print(array_text(array, console.width))
+            console.print(heading, style="bold")
+            show_array(console, array)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import weakref
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, partial
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from xlatools.diagnostics import Diagnostic, Note
 from xlatools.text import counted
 
-from .._cli.output import Report, console, printable
-from .runs import show_run
+from .._cli import output
+from .._cli.output import Report, console, findings, printable
+from .runs import is_confirmation, show_findings, show_run
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -36,13 +38,15 @@ class Runs:
         """Each file, and its status."""
         self._files_by_note: dict[Note, list[str]] = defaultdict(list)
         self._errors: list[Diagnostic] = []
+        self._findings: list[Diagnostic] = []
+        self._confirms = True
         self._noun = "module"
         self._emitted: list[str] = []
         self.ran = self.compared = False
 
     @cached_property
     def _console(self) -> Console:
-        return console()
+        return console(sys.stdout)
 
     @property
     def generated(self) -> bool:
@@ -58,21 +62,25 @@ class Runs:
             self.compared |= bool(run.verdicts or run.audit)
             for note in run.notes:
                 self._files_by_note[note].append(each.file)
+            if run.has_fault:
+                show = partial(show_findings, run=run)
+                rule = "mismatch" if run.nans is None or run.nans.ok else "not-finite"
+                self._findings += findings(rule, show, run.fault_span, each.file)
+        confirms = not run or (is_confirmation(run) and not (each.seen and each.seen.printed))
+        self._confirms &= confirms
         if self._as_json:
             self._offsets.append(self._records.tell())
             pickle.dump(each.to_json(), self._records)
         elif run and run.text:
             self._emitted.append("" if run.saved else run.text)
-        else:
+        elif each.status or not (output.quiet and confirms):
             with self._console.capture() as shown:
                 self._show(self._console, each)
             self._texts.append(shown.get())
 
     def _show(self, console: Console, each: FileRun) -> None:
         if self._count > 1:
-            console.print(
-                f"== {printable(each.file)}{'' if each.run else ': failed'}", style="bold"
-            )
+            console.print(f"== {each.file}{'' if each.run else ': failed'}", style="bold")
         if each.run and (each.run.verdicts or not each.seen):
             show_run(console, each.run)
         if each.run and each.seen:
@@ -89,7 +97,8 @@ class Runs:
             notes.append(note if self._count == 1 else Note(note.kind, f"{subject}: {note}"))
         text = "\n".join(self._emitted) if self._emitted else "".join(self._texts) + self._tally()
         status = max(status for _, status in self._outcomes)
-        return Report(lambda: self._data(is_one_module), text, status, notes, self._errors)
+        data = partial(self._data, is_one_module)
+        return Report(data, text, status, notes, self._errors, self._confirms, self._findings)
 
     def _tally(self) -> str:
         if self._count == 1:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from xlatools.text import counted, listed
 
-from .._cli.output import Report, printable
+from .._cli.output import Report
 from .._options.unused import unused_options
 from .drift import show_ranking
 from .nans import show_nans
+from .tables import show_array
 from .verdicts import largest_error, show_audit, show_verdict
 
 if TYPE_CHECKING:
@@ -43,7 +44,13 @@ def run_report(run: Run) -> Report:
         int(not run.ok),
         run.notes,
         run.diagnostics,
+        confirms=is_confirmation(run),
     )
+
+
+def is_confirmation(run: Run) -> bool:
+    """True if the run was a check, or saved its outputs."""
+    return bool(run.saved or run.verdicts or run.audit or run.nans) and not run.ranking
 
 
 def program_report(
@@ -86,7 +93,6 @@ def show_findings(console: Console, run: Run) -> None:
 def _show_outputs(console: Console, run: Run) -> None:
     from xlatools.harness.wording import output_name
     from xlatools.values.arrays import shape_of
-    from xlatools.values.display import array_text
 
     holders, first = run.spread.holders, run.replicas[0]
     paths = dict(enumerate(run.paths))
@@ -102,14 +108,14 @@ def _show_outputs(console: Console, run: Run) -> None:
         shown = []
     for r, outputs in enumerate(shown):
         for i, output in enumerate(outputs):
-            labels = [printable(output_name(i, paths.get(i)))] if len(outputs) > 1 else []
+            labels = [output_name(i, paths.get(i))] if len(outputs) > 1 else []
             if holders.devices > 1:
                 every = "every replica" if holders.partitions == 1 else "every device"
                 labels.insert(0, every if alike or run.saved else holders.label(r))
             label = f"{', '.join(labels)}: " if labels else ""
             console.print(f"{label}{shape_of(output)} {where}".rstrip(), style="bold")
             if not run.saved:
-                console.print(array_text(output, console.width))
+                show_array(console, output)
     if run.saved:
         stacked = f", with a first dimension of {holders.devices}" if holders.devices > 1 else ""
         console.print(f"saved {counted(len(run.outputs), 'array')} in {run.saved}{stacked}")

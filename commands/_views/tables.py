@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 from xlatools.diagnostics import InputError, require_at_least
 from xlatools.text import bytes_text, listed, shortened
 
-from .._cli.output import printable, table
+from .._cli.output import show_rest, table
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from xlatools.analysis.cost.advice import Advice
+    from xlatools.values.deferred import Array
 
 
 def require_choice(value: str, option: str, choices: Collection[str]) -> None:
@@ -42,8 +43,13 @@ def show_section(
 ) -> None:
     console.print(f"\n{title}", style="bold")
     console.print(table(headers, rows))
-    if more > 0:
-        console.print(f"and {more:,} more", style="dim")
+    show_rest(console, more)
+
+
+def show_array(console: Console, array: Array) -> None:
+    from xlatools.values.display import array_text
+
+    console.print(*array_text(array, console.width).split("\n"), sep="\n")
 
 
 def show_buffers(
@@ -82,6 +88,4 @@ def tail(text: str, most: int) -> str:
 
 def lost_text(lost: Sequence[str]) -> str:
     """What must follow a figure that is not about the user's whole module."""
-    return (
-        printable(f", but for another program: the module without {listed(lost)}") if lost else ""
-    )
+    return f", but for another program: the module without {listed(lost)}" if lost else ""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from xlatools.text import counted, listed
 
-from .._cli.output import printable, table
+from .._cli.output import table
 from .places import show_place
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def show_verdict(console: Console, verdict: Verdict, where: str = "", brief: boo
         but = " apart from rounding" if brief and comparison.status == "rounding" else ""
         console.print(f"matches {against}{but} ({how}){share}", style="green")
     for remark in _remarks(outputs):
-        console.print(printable(remark), style="yellow")
+        console.print(remark, style="yellow")
 
 
 def _show_wrong(console: Console, outputs: Sequence[OutputComparison], brief: bool) -> None:
@@ -57,17 +57,17 @@ def _show_wrong(console: Console, outputs: Sequence[OutputComparison], brief: bo
     for i in wrong[:shown]:
         output = outputs[i]
         if output.status == "shape mismatch":
-            console.print(printable(mismatch_text(i, output)))
+            console.print(mismatch_text(i, output))
         else:
             share = output.mismatches / output.elements
-            console.print(printable(f"{mismatch_text(i, output)} ({share:.1%})"))
+            console.print(f"{mismatch_text(i, output)} ({share:.1%})")
             if not brief:
                 _show_errors(console, output)
             elif output.reason:
-                console.print(printable(output.reason))
+                console.print(output.reason)
             _show_passing(console, output)
     if others := wrong[shown:]:
-        console.print(printable(f"also wrong: {_names(outputs, others)}"))
+        console.print(f"also wrong: {_names(outputs, others)}")
     if passing := sum(output.passes for output in outputs):
         verb = "matches" if passing == 1 else "match"
         console.print(f"{passing:,} of {counted(len(outputs), 'output')} {verb}")
@@ -130,7 +130,7 @@ def _show_errors(console: Console, output: OutputComparison) -> None:
     errors = f"{output.max_abs_error:.3g} absolute, {output.max_rel_error:.3g} relative{ulps}"
     console.print(f"largest errors: {errors}")
     if output.reason:
-        console.print(printable(output.reason))
+        console.print(output.reason)
 
 
 def _show_passing(console: Console, output: OutputComparison) -> None:
@@ -161,7 +161,7 @@ def show_audit(console: Console, audit: Audit) -> None:
     for fault in audit.faults[:_FAULTS_SHOWN]:
         show_place(console, fault.place)
         if len(fault.region) > 1:
-            console.print(printable(f"  compiled together: {listed(fault.region, 12)}"))
+            console.print(f"  compiled together: {listed(fault.region, 12)}")
         _show_errors(console, fault.comparison)
     if others := [fault.place.instruction.name for fault in audit.faults[_FAULTS_SHOWN:]]:
-        console.print(printable(f"also wrong: {listed(others, 12)}"))
+        console.print(f"also wrong: {listed(others, 12)}")

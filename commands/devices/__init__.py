@@ -4,3 +4,4 @@ Example: xlatools devices --cpu-devices 4
 """
 
 DEFAULT = "list"
+MAIN_OPTIONS = "--device --cpu-devices --scale --processes --timeout"

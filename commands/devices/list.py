@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from xlatools.text import bytes_text
 
-from .._cli.output import Report, printable, table
+from .._cli.output import Report, table
 from .._options.cluster import Cluster
 from .._options.engine import CpuDevices, Timeout, options_of
 
@@ -38,6 +38,6 @@ def command(cluster: Cluster, cpu_devices: CpuDevices = None, timeout: Timeout =
         console.print(table(["device", "kind", ">process", ">memory"], rows))
         console.print(f"jax {found.jax}, jaxlib {found.jaxlib}")
         for each in found.unusable:
-            console.print(printable(str(each)), style="yellow")
+            console.print(str(each), style="yellow")
 
     return Report(found.to_json, show)

@@ -63,4 +63,5 @@ def command(
         lambda: {"devices": [trial.to_json() for trial in trials], "scale": scale},
         show,
         int(passed < len(trials)),
+        confirms=True,
     )

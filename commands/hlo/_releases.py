@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
-from .._cli.output import Report, printable, progress, table
+from .._cli.output import Report, progress, show_note, table
 from .._options import option
 from .._options.inputs import Arguments, Pick
 from .._views.verdicts import show_verdict
@@ -35,9 +34,7 @@ def search_releases(
     from xlatools.harness.wording import doubts_about
     from xlatools.jobs.debug.releases import ReleaseSearch
 
-    search = ReleaseSearch(
-        options, wanted, lambda text: print(f"note: {printable(text)}", file=sys.stderr)
-    )
+    search = ReleaseSearch(options, wanted, show_note)
     given, conclusive = arguments.given(), options.conclusive
     case = make_case(read_file(file, pick.selection(given)), given, options)
     with progress() as advance:
@@ -54,6 +51,7 @@ def search_releases(
         status,
         [*case.notes, *found.notes],
         doubts,
+        confirms=True,
     )
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from xlatools.diagnostics import InputError
 from xlatools.text import counted, listed
 
-from .._cli.output import Report, printable, progress
+from .._cli.output import Report, findings, progress
 from .._options import flag
 from .._options.engine import Conclusive, Debugging, options_of, runner_of
-from .._options.inputs import Adapting, Arguments, ModuleFile, Pick, UnlistedAsIs
+from .._options.inputs import Adapting, Arguments, ModuleFile, Pick
 from .._views.places import iteration_text, show_place
 from .._views.verdicts import show_audit, show_verdict
 from ._releases import JaxRange, search_releases
@@ -22,17 +23,21 @@ if TYPE_CHECKING:
     from xlatools.ir.places import Place
     from xlatools.jobs.debug.bisect import Bisection
 
+MAIN_OPTIONS = "--device --against --arg --args --expect --atol --rtol --no-passes --jax --module"
+
 
 def command(
     file: ModuleFile,
     arguments: Arguments,
     adapting: Adapting,
-    as_is: UnlistedAsIs,
     pick: Pick,
     engines: Debugging,
     no_passes: Annotated[bool, flag("--no-passes", "Do not search the compiler's passes.")] = False,
     conclusive: Conclusive = False,
     jax: JaxRange = None,
+    as_is: Annotated[
+        bool, flag("--as-is", "With --jax, run an optimised module unchanged.")
+    ] = False,
 ) -> Report:
     """Find the instruction and the pass behind a wrong answer.
 
@@ -45,9 +50,13 @@ def command(
         raise InputError("usage", "--jax and --expect exclude each other", "give one of them")
     if jax is not None:
         return search_releases(
-            jax, file, arguments, pick, options_of(engines, adapting, as_is, conclusive=conclusive)
+            jax,
+            file,
+            arguments,
+            pick,
+            options_of(engines, adapting, as_is=as_is, conclusive=conclusive),
         )
-    runner = runner_of(engines, adapting, as_is)
+    runner = runner_of(engines, adapting, as_is=as_is)
     from xlatools.formats.load import read_file
     from xlatools.harness.case import editable_case
     from xlatools.harness.judge import Verdict
@@ -76,12 +85,16 @@ def command(
         if outcome.comparison is not None and outcome.is_fine
         else []
     )
+    show = partial(_show, found=found, device=device, against=against)
+    culprit = None if outcome.is_fine else found.place
     return Report(
         lambda: {**found.to_json(), "device": device, "against": against},
-        lambda console: _show(console, found, device, against),
+        show,
         int(not outcome.is_fine or any(doubt.is_error for doubt in doubts)),
         [*case.notes, *found.notes],
         doubts,
+        confirms=True,
+        findings=findings("mismatch", show, culprit.instruction.span(), file) if culprit else (),
     )
 
 
@@ -100,7 +113,7 @@ def _show(console: Console, found: Bisection, device: str, against: str) -> None
     style = (
         "yellow" if outcome.kind == "inconclusive" else "green" if outcome.is_fine else "bold red"
     )
-    console.print(printable(f"{found.verdict}: {summary}"), style=style)
+    console.print(f"{found.verdict}: {summary}", style=style)
     if at:
         _show_location(console, found, at)
     shown = found.local if at else outcome
@@ -122,7 +135,7 @@ def _show(console: Console, found: Bisection, device: str, against: str) -> None
         )
         console.print(f"{tried} changed the module; {cured}")
         for line in found.workarounds:
-            console.print(f"  {printable(line)}", style="bold")
+            console.print(f"  {line}", style="bold")
 
 
 def _show_location(console: Console, found: Bisection, place: Place) -> None:

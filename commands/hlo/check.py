@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from xlatools.jobs.check import check_files
 from xlatools.text import counted
 
-from .._cli.output import Report, printable
+from .._cli.output import Report
 from .._options.inputs import ModuleFiles, Pick
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 
-def command(files: ModuleFiles, pick: Pick) -> Report:
+def command(files: ModuleFiles, pick: Pick, quiet: bool = False) -> Report:
     """Check every shape and dimension number, without running.
 
     Example: xlatools hlo check model.hlo
@@ -25,6 +25,8 @@ def command(files: ModuleFiles, pick: Pick) -> Report:
 
     def show(console: Console) -> None:
         for check in checks:
+            if quiet and not check.findings:
+                continue
             errors = sum(finding.is_error for finding in check.findings)
             warnings = len(check.findings) - errors
             verdict = (
@@ -33,9 +35,7 @@ def command(files: ModuleFiles, pick: Pick) -> Report:
                 else f"ok, {counted(check.instructions, 'instruction')}"
             )
             also = f", {counted(warnings, 'warning')}" if warnings else ""
-            console.print(
-                f"{printable(check.label)}: {verdict}{also}", style="red" if errors else "green"
-            )
+            console.print(f"{check.label}: {verdict}{also}", style="red" if errors else "green")
 
     return Report(
         lambda: {"modules": [check.to_json() for check in checks], "errors": [], "warnings": []},

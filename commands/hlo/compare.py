@@ -12,6 +12,8 @@ from .._options.engine import Comparing, Conclusive, options_of
 from .._options.inputs import Adapting, Arguments, AsIs, Pick
 from .._views.drift import show_compared
 
+MAIN_OPTIONS = "--arg --args --device --max-error --logits --max-kl --atol --rtol --depth --module"
+
 
 def command(
     a: Annotated[str, argument("A", "A module in any supported format, or -.")],
@@ -77,4 +79,5 @@ def command(
         int(not compared.ok),
         notes,
         compared.findings,
+        confirms=True,
     )

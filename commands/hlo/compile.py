@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from xlatools.diagnostics import InputError, Note, require_at_least
 from xlatools.text import bytes_text, counted, listed, shortened
 
-from .._cli.output import Report, printable, table
+from .._cli.output import Report, table
 from .._options import argument, flag, option, option_group, output_option
 from .._options.engine import Comparing, options_of
 from .._options.gates import Gates, Target
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from xlatools.jobs.compile.profile import Profile
 
 _ROWS = 6
+
+MAIN_OPTIONS = (
+    "--target --list-targets --output --max-memory --forbid --passes --profile --xla --module"
+)
 
 
 @option_group
@@ -111,6 +115,7 @@ def command(
         done.status,
         done.notes,
         done.errors,
+        confirms=budget.is_set or bool(saved or options.against),
     )
 
 
@@ -158,7 +163,7 @@ def _show(console: Console, done: Compilation, most: int) -> None:
     if done.steps is not None:
         _show_steps(console, done)
     if done.saved:
-        console.print(f"saved the optimised module in {printable(done.saved)}")
+        console.print(f"saved the optimised module in {done.saved}")
     if done.check:
         from .._views.drift import show_ranking
         from .._views.verdicts import show_verdict
@@ -168,8 +173,8 @@ def _show(console: Console, done: Compilation, most: int) -> None:
         if done.check.ranking:
             show_ranking(console, done.check.ranking)
         if step := done.first_wrong_step:
-            console.print(f"the values first go wrong in {printable(step.name)}", style="bold red")
-            console.print(f"its result is {printable(step.file)}")
+            console.print(f"the values first go wrong in {step.name}", style="bold red")
+            console.print(f"its result is {step.file}")
         elif not done.check.ok and done.steps is None:
             console.print("--passes looks for the pass at fault")
 
@@ -200,9 +205,7 @@ def _show_steps(console: Console, done: Compilation) -> None:
     show_section(
         console, "Passes that changed the module, and its size in instructions", headers, rows
     )
-    console.print(
-        f"saved each step in {printable(done.steps_folder or '')}; `hlo diff` compares two"
-    )
+    console.print(f"saved each step in {done.steps_folder or ''}; `hlo diff` compares two")
 
 
 def _targets_report() -> Report:

@@ -9,9 +9,11 @@ from xlatools.formats.load import read_file
 from xlatools.formats.write import converted
 from xlatools.text import bytes_text, listed
 
-from .._cli.output import Report
+from .._cli.output import Report, printable
 from .._options import flag, option, output_option
 from .._options.inputs import ModuleFile, Pick
+
+MAIN_OPTIONS = "--to --output --portable --strip-metadata --short --module"
 
 
 def command(
@@ -53,5 +55,5 @@ def command(
         return Report.of_text(content, notes=notes)
     assert output is not None
     write_file(output, content)
-    said = f"wrote {output} ({bytes_text(len(content))})\n" if output != "-" else ""
-    return Report(lambda: {"output": output}, said, notes=notes)
+    said = f"wrote {printable(output)} ({bytes_text(len(content))})\n" if output != "-" else ""
+    return Report(lambda: {"output": output}, said, notes=notes, confirms=True)

@@ -12,7 +12,7 @@ from xlatools.ir.places import Place
 from xlatools.jobs.inspect import diff_of, read_pair, stats_of
 from xlatools.text import bytes_text, count_text, counted, shortened
 
-from .._cli.output import Report, printable, table
+from .._cli.output import Report, table
 from .._options import argument, option
 from .._options.inputs import Pick
 from .._views.tables import require_choice, tail
@@ -66,7 +66,7 @@ def command(
             console.print(said, style="yellow" if elided else "green")
             return
         for line, style in _lines(diff, top, console.width):
-            console.print(printable(line), style=style)
+            console.print(line, style=style)
         _show_totals(console, diff, totals)
 
     return Report(
@@ -74,6 +74,7 @@ def command(
         show,
         int(not diff.is_empty),
         [Note("elided", text)] if elided else (),
+        confirms=not elided,
     )
 
 

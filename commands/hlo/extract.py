@@ -5,10 +5,12 @@ from typing import Annotated, Any
 from xlatools.diagnostics import InputError, Note
 from xlatools.text import counted
 
-from .._cli.output import Report
+from .._cli.output import Report, printable
 from .._options import argument, option, output_option
 from .._options.engine import Engine, options_of, runner_of
-from .._options.inputs import Adapting, Arguments, ModuleFile, Pick, UnlistedAsIs
+from .._options.inputs import Adapting, Arguments, ModuleFile, Pick
+
+MAIN_OPTIONS = "--depth --output --save-args --iteration --arg --args --module"
 
 
 def command(
@@ -16,7 +18,6 @@ def command(
     instruction: Annotated[str, argument("INSTRUCTION", "NAME, or COMPUTATION/NAME.")],
     arguments: Arguments,
     adapting: Adapting,
-    as_is: UnlistedAsIs,
     pick: Pick,
     depth: Annotated[
         int | None, option("--depth", "N", "Levels of operands to keep. Default: all.")
@@ -43,7 +44,7 @@ def command(
             f"--iteration cannot be {iteration}" if save_args else "--iteration needs --save-args"
         )
         raise InputError("usage", message, "count from 0, and give --save-args FILE.npz")
-    runner = runner_of(engine, adapting, as_is) if save_args else None
+    runner = runner_of(engine, adapting) if save_args else None
     from xlatools.files import require_writable, write_file
     from xlatools.formats.load import read_file
     from xlatools.jobs.debug.extract import extraction, extraction_with_values
@@ -63,7 +64,7 @@ def command(
         saved = f"saved {counted(len(found.arrays), 'array')} from {found.device} in {save_args}"
         notes = [*found.notes, Note("saved", saved)]
     else:
-        found = extraction(loaded, instruction, depth, options_of(engine, adapting, as_is))
+        found = extraction(loaded, instruction, depth, options_of(engine, adapting))
         notes = list(found.notes)
     part = found.module
     count = sum(map(len, part.computations.values()))
@@ -80,6 +81,7 @@ def command(
     write_file(output, text)
     return Report(
         lambda: data | {"output": output},
-        f"wrote {counted(count, 'instruction')} to {output}\n",
+        f"wrote {counted(count, 'instruction')} to {printable(output)}\n",
         notes=notes,
+        confirms=True,
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from xlatools.diagnostics import Diagnostic, InputError, Note, require_at_least
 from xlatools.text import counted, listed, shortened
 
-from .._cli.output import Report, printable, progress
+from .._cli.output import Report, progress
 from .._options import argument, option
 from .._options.engine import Engine, runner_of
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from xlatools.jobs.fuzz.job import Campaign
 
 _USUAL_SECONDS = 60.0
+
+MAIN_OPTIONS = "--device --against --output --budget --modules --ops --from --seed --jobs"
 
 
 def command(
@@ -91,7 +93,14 @@ def command(
         declined = campaign.totals.declined.most_common(1)
         hint = declined[0][0] if declined else "raise --budget, or choose other --ops"
         status, errors = 3, [Diagnostic("fuzz.nothing", "no module could be judged", hint)]
-    return Report(campaign.to_json, lambda console: _show(console, campaign), status, notes, errors)
+    return Report(
+        campaign.to_json,
+        lambda console: _show(console, campaign),
+        status,
+        notes,
+        errors,
+        confirms=True,
+    )
 
 
 def _show(console: Console, campaign: Campaign) -> None:
@@ -110,7 +119,7 @@ def _show(console: Console, campaign: Campaign) -> None:
             f"{finding.file} ({counted(finding.case.size, 'instruction')}), {finding.report_file}",
         ]
         for line in filter(None, lines):
-            console.print(printable(f"  {line}"))
+            console.print(f"  {line}")
     totals, known = campaign.totals, sum(bool(x.cause.known) for x in campaign.findings)
     asides = {
         "inconclusive": totals.inconclusive,

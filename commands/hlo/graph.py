@@ -12,6 +12,8 @@ from .._options import option, output_option
 from .._options.inputs import ModuleFile, Pick
 from .._views.tables import require_choice
 
+MAIN_OPTIONS = "--output --around --depth --fusions --color --max-nodes --module"
+
 
 def command(
     file: ModuleFile,
@@ -60,4 +62,4 @@ def command(
         return Report(lambda: {**data, "text": drawing.dot}, drawing.dot, notes=notes)
     write_picture(drawing.dot, output)
     said = f"drew {counted(drawing.nodes, 'instruction')} in {printable(output)}\n"
-    return Report(lambda: {**data, "output": output}, said, notes=notes)
+    return Report(lambda: {**data, "output": output}, said, notes=notes, confirms=True)

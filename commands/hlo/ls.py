@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +11,7 @@ from xlatools.diagnostics import require_at_least
 from xlatools.jobs.listing import Change, Listed, Version, list_modules
 from xlatools.text import bytes_text, counted, elided
 
-from .._cli.output import Report, printable, table
+from .._cli.output import Report, print_wrapped, show_rest, table
 from .._options import argument, option
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 _MODULES, _CHANGES, _DIFFERENCES = 30, 5, 4
 _LIBRARY_ROWS, _LIBRARY_HISTORIES = 5, 2
 """A script runs many operations outside jit, which would bury its own functions."""
+_SEE_ALL = "; --top N shows them"
 _CAUSES = {
     "body": "the same signature, but another body: a static argument, a value that it closes "
     "over, or another function of this name",
@@ -55,7 +55,7 @@ def command(
         shown = [*own, *others[: top or _LIBRARY_ROWS]][: top or _MODULES]
         if shown:
             _show_table(console, shown)
-        _show_rest(console, len(modules) - len(shown), "more")
+        show_rest(console, len(modules) - len(shown), _SEE_ALL)
         own, others = (
             sorted((x for x in part if x.changes), key=lambda x: -(x.compile_s or 0))
             for part in (own, others)
@@ -63,7 +63,7 @@ def command(
         shown = [*own, *others[: top or _LIBRARY_HISTORIES]][: top or _MODULES]
         for listed in shown:
             _show_changes(console, listed, top or _CHANGES)
-        _show_rest(console, len(own) + len(others) - len(shown), "more that compiled again")
+        show_rest(console, len(own) + len(others) - len(shown), f" that compiled again{_SEE_ALL}")
 
     return Report(lambda: {"modules": [x.to_json() for x in modules]}, show, status, errors=errors)
 
@@ -93,11 +93,6 @@ def _show_table(console: Console, modules: list[Listed]) -> None:
     console.print(table(["module", ">compiles", *rest], map(row, modules)))
 
 
-def _show_rest(console: Console, count: int, what: str) -> None:
-    if count > 0:
-        console.print(f"and {count:,} {what}; --top N shows them", style="dim")
-
-
 def _title(listed: Listed) -> str:
     name = "".join(f"{x}(" for x in listed.transforms) + listed.name + ")" * len(listed.transforms)
     is_placed = listed.defined and not listed.is_library
@@ -110,10 +105,10 @@ def _seconds(seconds: float | None) -> str:
 
 def _show_changes(console: Console, listed: Listed, most: int) -> None:
     title = f"{_title(listed)} was compiled {listed.compiles:,} times"
-    console.print(f"\n{printable(title)}", style="bold")
+    console.print(f"\n{title}", style="bold")
     numbers = {id(version): number for number, version in enumerate(listed.history, 1)}
     if listed.history[0].compiling:
-        console.print(printable(f"{'1:':>5} {_when(listed.history[0])}"))
+        console.print(f"{'1:':>5} {_when(listed.history[0])}")
     for number, change in enumerate(listed.changes[:most], 2):
         lines = list(_lines(change))
         if change.new.compiling:
@@ -121,17 +116,8 @@ def _show_changes(console: Console, listed: Listed, most: int) -> None:
             lines.insert(0, _when(change.new) + (f"; against {old}:" if old < number - 1 else ""))
         for i, line in enumerate(lines):
             start = f"{'' if i else f'{number}:':>5} "
-            console.print(_wrapped(start, printable(line), console))
-    _show_rest(console, len(listed.changes) - most, "more")
-
-
-def _wrapped(start: str, line: str, console: Console) -> str:
-    """A pipe gets one line, for grep."""
-    if not console.is_terminal:
-        return start + line
-    return textwrap.fill(
-        line, console.width, initial_indent=start, subsequent_indent=" " * 8, break_long_words=False
-    )
+            print_wrapped(console, start, line, indent=8)
+    show_rest(console, len(listed.changes) - most, _SEE_ALL)
 
 
 def _when(version: Version) -> str:

@@ -8,22 +8,25 @@ from typing import TYPE_CHECKING, Annotated
 from xlatools.diagnostics import InputError
 from xlatools.text import counted
 
-from .._cli.output import Report, printable, progress
+from .._cli.output import Report, progress
 from .._options import option, output_option
 from .._options.engine import Debugging, options_of, runner_of
-from .._options.inputs import Adapting, Arguments, ModuleFile, Pick, UnlistedAsIs
+from .._options.inputs import Adapting, Arguments, ModuleFile, Pick
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from xlatools.jobs.debug.reduce.job import Reduction
 
+MAIN_OPTIONS = (
+    "--output --report --device --against --args --error --command --budget --save-args --module"
+)
+
 
 def command(
     file: ModuleFile,
     arguments: Arguments,
     adapting: Adapting,
-    as_is: UnlistedAsIs,
     pick: Pick,
     engines: Debugging,
     output: Annotated[
@@ -57,8 +60,8 @@ def command(
         raise InputError("usage", "--command and --expect exclude each other", "give one of them")
     if budget is not None and not budget > 0:
         raise InputError("usage", f"--budget cannot be {budget:g}", "give seconds, above 0")
-    runner = runner_of(engines, adapting, as_is) if shell is None else None
-    options = options_of(engines, adapting, as_is)
+    runner = runner_of(engines, adapting) if shell is None else None
+    options = options_of(engines, adapting)
     options.validate()
     from xlatools.files import Format, require_writable, write_file
     from xlatools.formats.load import read_file
@@ -95,6 +98,7 @@ def command(
         lambda console: _show(console, reduced, engines, report),
         130 if reduced.ending == "interrupted" else 0,
         [*case.notes, *reduced.notes],
+        confirms=True,
     )
 
 
@@ -106,7 +110,7 @@ def _show(console: Console, reduced: Reduction, engines: Debugging, report: str 
         style="bold",
     )
     written = filter(None, [reduced.output, reduced.arguments, reduced.expected, report])
-    console.print(printable(f"wrote {', '.join(written)}"))
+    console.print(f"wrote {', '.join(written)}")
     if reduced.outcome is None:
         return
     if reduced.only_when_partitioned:
@@ -127,5 +131,5 @@ def _show(console: Console, reduced: Reduction, engines: Debugging, report: str 
         if value is not None
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
-    console.print(printable(f"{reduced.outcome.message or 'the mismatch remains'}; to see it:"))
-    console.print(printable(f"  {shlex.join(words)}"))
+    console.print(f"{reduced.outcome.message or 'the mismatch remains'}; to see it:")
+    console.print(f"  {shlex.join(words)}")

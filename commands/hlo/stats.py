@@ -11,7 +11,7 @@ from xlatools.jobs.gates import judged
 from xlatools.jobs.inspect import caveats, read_graph, stats_of, with_dumped_input
 from xlatools.text import bytes_text, count_text, shortened
 
-from .._cli.output import Report, printable, table
+from .._cli.output import Report, printable, show_rest, table
 from .._options import option, output_option
 from .._options.engine import Timeout
 from .._options.gates import Gates, Target
@@ -34,6 +34,10 @@ _ROWS = 10
 _LAYERS = 40
 _BESIDE_COLLECTIVES = 2
 """The parameters and results to list, so that the collectives start on the first screen."""
+
+MAIN_OPTIONS = (
+    "--by --depth --sort --top --plot --max-flops --max-memory --forbid --target --module"
+)
 
 
 def command(
@@ -99,15 +103,13 @@ def command(
         _show_lists(console, stats, top or _ROWS)
         if compiled:
             needs = f"{bytes_text(compiled.memory.total_bytes)} on each device"
-            console.print(
-                f"\nCompiled for {printable(compiled.target)}: {needs}{lost_text(compiled.lost)}"
-            )
+            console.print(f"\nCompiled for {compiled.target}: {needs}{lost_text(compiled.lost)}")
 
     def data() -> dict[str, Any]:
         summary = {"compiled": compiled.summary_json()} if compiled else {}
         return stats.to_json(grouping, sort, top, depth) | summary
 
-    return Report(data, show, judgement.status, notes, judgement.findings)
+    return Report(data, show, judgement.status, notes, judgement.findings, confirms=budget.is_set)
 
 
 def _show_totals(console: Console, stats: Stats, most: int) -> None:
@@ -127,12 +129,11 @@ def _show_totals(console: Console, stats: Stats, most: int) -> None:
         ("peak memory", bytes_text(stats.peak.bytes) + order),
         ("padding", bytes_text(sum(row.padding_bytes for row in stats.padding))),
     ]
-    console.print(printable(module.name), style="bold")
+    console.print(module.name, style="bold")
     console.print(table(["", ""], rows))
     for gap in cost.gaps[:most]:
-        console.print(f"lower bound: {printable(gap)}", style="yellow")
-    if len(cost.gaps) > most:
-        console.print(f"lower bound: and {len(cost.gaps) - most:,} more reasons", style="yellow")
+        console.print(f"lower bound: {gap}", style="yellow")
+    show_rest(console, len(cost.gaps) - most, " reasons")
 
 
 def _some(words: list[str], most: int) -> str:

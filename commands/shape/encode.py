@@ -39,4 +39,4 @@ def command(
         return Report(lambda: record, lambda console: write_file(output, content))
     write_file(output, content)
     saved = f"saved a {kind} of {counted(len(content), 'byte')} in {printable(output)}\n"
-    return Report(lambda: record, saved)
+    return Report(lambda: record, saved, confirms=True)

@@ -32,6 +32,7 @@ def command(
         lambda: {"equal": not found, "differences": [d._asdict() for d in found]},
         labelled("not equal" if found else "equal", [_row(difference) for difference in found]),
         int(bool(found)),
+        confirms=True,
     )
 
 

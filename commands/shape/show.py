@@ -35,7 +35,7 @@ def command(
         option("--sharding", "SHARDING", "An HLO sharding, a Shardy attribute or a PartitionSpec."),
     ] = None,
     mesh: Annotated[
-        str | None, option("--mesh", "AXES", "The mesh that it names: data=4,model=8.")
+        str | None, option("--mesh", "AXIS=N,...", "The mesh that it names: data=4,model=8.")
     ] = None,
 ) -> Report:
     """Describe shapes: size, padding, order in memory and shards.

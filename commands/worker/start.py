@@ -31,4 +31,4 @@ def command(
     server, is_new = control.start(idle, f"{__package__}._resident")
     state = "started" if is_new else "is already running"
     text = f"server {server.pid} {state}, and ends after {server.idle_seconds:g} s without a call\n"
-    return Report(lambda: {"started": is_new, "servers": [asdict(server)]}, text)
+    return Report(lambda: {"started": is_new, "servers": [asdict(server)]}, text, confirms=True)

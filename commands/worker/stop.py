@@ -14,4 +14,8 @@ def command() -> Report:
 
     stopped = control.stop()
     text = "".join(f"server {server.pid} stopped\n" for server in stopped)
-    return Report(lambda: {"servers": list(map(asdict, stopped))}, text or "no server is running\n")
+    return Report(
+        lambda: {"servers": list(map(asdict, stopped))},
+        text or "no server is running\n",
+        confirms=True,
+    )

@@ -31,7 +31,7 @@ def test_help_opens_with_an_example_and_fits_the_terminal(cli, path):
 
 def test_help_groups_options_and_explains_values(cli):
     text = cli("help", "hlo", "run").out
-    assert text == cli("hlo", "run", "-h").out == cli("hlo", "help", "run").out
+    assert text == cli("hlo", "run", "--help").out == cli("hlo", "help", "run").out
     sections = {block.partition(":")[0]: block for block in text.split("\n\n")}
     assert "--timeout" in sections["Device options"] and "--atol" in sections["Comparison options"]
     assert "=iota" in sections["A VALUE is one of"]

@@ -55,8 +55,8 @@ def test_a_commands_own_errors_lose_them_too(cli, write, form):
 
 
 @pytest.mark.parametrize("name", ["bisect", "reduce", "extract"])
-def test_commands_that_edit_a_module_do_not_list_as_is(cli, name):
-    assert "--as-is" not in cli("hlo", name, "--help").out
+def test_of_the_commands_that_edit_a_module_only_bisect_has_as_is(cli, name):
+    assert ("--as-is" in cli("hlo", name, "--help").out) == (name == "bisect")
 
 
 @pytest.mark.parametrize(
@@ -76,3 +76,19 @@ def test_cpu_devices_makes_the_device_that_is_named(cli, write, monkeypatch, lin
     # A module that is right cannot be reduced, but only a run on the device shows that.
     assert done.status == (2 if "reduce" in line else 0)
     assert "cpu:3" in done.out
+
+
+def test_repeated_lists_add_up(cli):
+    sizes = ["--sizes", "i=2", "--sizes=j=3,k=4"]
+    done = cli("einsum", "ij,jk->ik", *sizes, "--explain", "--json").json
+    assert done["flops"] == 2 * 2 * 3 * 4 and "warnings" not in done
+    shape = ["shape", "f32[8,8]", "--sharding", "P('a', 'b')"]
+    assert cli(*shape, "--mesh", "a=2", "--mesh", "b=4") == cli(*shape, "--mesh", "a=2,b=4")
+    assert cli(*shape, "--mesh", "a=2,b=2", "--mesh", "a=4").status == 2
+    assert cli("einsum", "i->", "--sizes", "i=2", "--sizes", "i=3", "--explain").status == 2
+
+
+def test_an_error_tells_of_the_option_that_was_overruled(cli):
+    done = cli("gather", "f32[3]", "[0]", "--like", "x[i]", "--like", "x[i, j, k]", "--json")
+    assert done.status == 2
+    assert [warning["rule"] for warning in done.json["warnings"]] == ["usage.overruled"]

@@ -32,6 +32,10 @@ class Budget:
             tuple(word for words in forbid for word in words.split(",")),
         )
 
+    @property
+    def is_set(self) -> bool:
+        return self != Budget()
+
     def findings(self, stats: Stats) -> Iterator[Diagnostic]:
         """An error for each limit that this very module breaks, or may break."""
         if self.max_flops is not None:

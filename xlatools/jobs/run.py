@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from xlatools.diagnostics import Diagnostic, InputError, Note
+from xlatools.diagnostics import Diagnostic, InputError, Note, Span
 from xlatools.engines.base import Engine
 from xlatools.engines.case import Case, by_device, can_be_stacked
 from xlatools.engines.choose import open_engines
@@ -65,6 +65,8 @@ class Run:
     """With `--runs`: how many seeds were tried, and the one that this run had."""
     paths: Sequence[str | None] = ()
     """The pytree path of each output, where the module records it."""
+    root: Span | None = None
+    """Where the module's result stands in its file."""
 
     @property
     def outputs(self) -> Sequence[Array]:
@@ -75,6 +77,14 @@ class Run:
         wrong = any(verdict.comparison.is_wrong for verdict in self.verdicts)
         has_nan = self.nans is not None and not self.nans.ok
         return wrong or has_nan or bool(self.audit and self.audit.faults)
+
+    @property
+    def fault_span(self) -> Span | None:
+        """The instruction that the audit or the search for NaNs blames, or else the root."""
+        blamed = [fault.place for fault in self.audit.faults] if self.audit else []
+        if birth := self.nans and (self.nans.origin or self.nans.first):
+            blamed.append(birth.place)
+        return blamed[0].instruction.span() if blamed else self.root
 
     @property
     def doubts(self) -> list[Diagnostic]:
@@ -260,6 +270,7 @@ class Runner:
             must_conclude=options.conclusive,
             named_both=options.names_device,
             paths=result_paths(case.module),
+            root=case.module.entry.root.span(),
             warnings=promises.broken(),
         )
 
