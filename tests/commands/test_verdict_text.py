@@ -61,3 +61,19 @@ def test_remarks_with_one_cause_share_a_line(run):
     lines = run([np.float32([np.nan, 0, 0, 0])] * 5, x, "log", "--against", "f64")
     assert len(lines) < 10
     assert lines[1].startswith("outputs 0, 1, 2, 3 and 4 have 5 elements that could not be judged")
+
+
+@pytest.mark.parametrize(
+    ("expression", "x", "expected", "status"),
+    [
+        ("x - 1", "1.0", 1, "mismatch"),
+        ("sin(x)", "3.14159265", 1, "mismatch"),
+        ("sum(x)", "[0.7, 0.6, -1.3]", 0.5, "mismatch"),
+        ("1 / sum(x)", "[0.7, 0.6, -1.2999999999]", 1e10, "inconclusive"),  # right, near a pole
+    ],
+)
+def test_a_result_that_cancels_is_still_judged(cli, expression, x, expected, status):
+    done = cli(
+        "eval", expression, f"x={x}", "--expect", expected, "--device", "reference", "--json"
+    )
+    assert done.json["comparison"]["outputs"][0]["status"] == status

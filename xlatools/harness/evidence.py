@@ -35,6 +35,8 @@ _SIGNAL = 4
 """An error drowns a value that is less than so many times as large."""
 _OUTLIER = 1000
 """A value that is so many times most others, as a mask is, says nothing of its neighbours' noise."""
+_PAST_POLES = 10_000
+"""A value near a pole is rarely so many times as far off as all probes, and as rarely follows them."""
 _FEW = 3
 """An element that takes no more values than this in all evaluations can take no other."""
 _SAMPLE = 4096
@@ -245,6 +247,11 @@ class Evidence:
         self.is_seen[at] |= is_few & (gap <= radius)
         return np.asarray(at[is_few & (np.minimum(gap, self.nearest[at]) > radius)])
 
+    def _is_far_from_cancelling(self) -> Any:
+        """Elements whose errors follow the gain, as where a sum cancels, and that are far beyond them."""
+        follows = self.reach * len(self.trial_means) > self.total * (PROBE_GAIN / 2)
+        return self.is_thorough & follows & (self.nearest > _PAST_POLES * self.reach)
+
     def finding(self, margin: float) -> Finding:
         """An element is clearly wrong if it is `margin` times as far off as any evaluation went."""
         size = np.abs(widened(self.centre)).astype(self.nearest.dtype, copy=False)
@@ -277,7 +284,7 @@ class Evidence:
             wrong[in_gaps] = (self.nearest > self.reach)[in_gaps]
         is_choice = (self.is_discrete | is_open) & (self.is_thorough and margin < np.inf)
         # Near a pole, or in chaos, any value may come between those that the probes gave.
-        wrong &= is_choice | ~(self.reach * 2 > size)
+        wrong &= is_choice | ~(self.reach * 2 > size) | self._is_far_from_cancelling()
         wrong |= is_choice & ~self.has_many
         if self.centre.dtype == np.float32:  # it overflows where a fused product need not
             wrong &= np.isfinite(size) | ~np.isfinite(widened(self.got))
