@@ -4,7 +4,6 @@ A command never writes over a file that it reads, nor over one that the user did
 output. Whatever opens a user's file does it here, so that the rule holds for every command.
 """
 
-import codecs
 import os
 import re
 import stat
@@ -21,14 +20,6 @@ from xlatools.text import bytes_text
 
 PathLike = str | os.PathLike[str]
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
 
 class _Ledger:
     """The files that one command has read and is to write. Links to one file count as that file."""
@@ -39,6 +30,7 @@ class _Ledger:
         """Those that were there before, and are to be replaced."""
         self.named: set[str] = set()
         self.written: set[str] = set()
+        self.piped: dict[PathLike, bytes] = {}
 
 
 _ledger: ContextVar[_Ledger | None] = ContextVar("ledger", default=None)
@@ -96,6 +88,8 @@ def unreadable(path: PathLike, error: OSError) -> InputError:
 
 def read_bytes(path: PathLike) -> bytes:
     """A file's content, gunzipped if need be. `-` is standard input."""
+    if (ledger := _ledger.get()) and path in ledger.piped:
+        return ledger.piped[path]
     try:
         if path == "-":
             note_input(path)
@@ -108,6 +102,14 @@ def read_bytes(path: PathLike) -> bytes:
     except OSError as error:
         raise unreadable(path, error) from None
     return _gunzip(data, path) if data.startswith(b"\x1f\x8b") else data
+
+
+def read_and_keep(path: PathLike) -> bytes:
+    """Like `read_bytes`, for a pipe that the command may read again."""
+    data = read_bytes(path)
+    if ledger := _ledger.get():
+        ledger.piped[path] = data
+    return data
 
 
 def _gunzip(data: bytes, path: PathLike) -> bytes:
@@ -145,18 +147,10 @@ def _too_large(path: PathLike) -> InputError:
 
 
 def decode(data: bytes) -> str | None:
-    """The text in `data`, or None if it is binary. Knows UTF-8, -16 and -32, and Windows-1252."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    head = data[:256]
-    if encoding is None and len(head) >= 4 and len(data) % 2 == 0:
-        if not any(head[1::2]) and all(head[::2]):
-            encoding = "utf-16-le"
-        elif not any(head[::2]) and all(head[1::2]):
-            encoding = "utf-16-be"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode(encoding or "cp1252", errors="replace")
+    """The text in `data`, as UTF-8, -16 or -32; or None if it is binary."""
+    from json import detect_encoding
+
+    text = data.decode(detect_encoding(data), errors="replace")
     return None if "\0" in text else text
 
 

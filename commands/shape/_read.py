@@ -32,6 +32,12 @@ def is_module(text: str) -> bool:
 def read_all(word: str) -> list[Found]:
     if word == "-":
         return _by_content(word)
+    if (picked := re.fullmatch(r"(?i)(.+?\.npz):(.+)", word)) and not os.path.exists(word):
+        from xlatools.values.npy import read_headers
+        from xlatools.values.specs import pick_member
+
+        headers = read_headers(picked[1])
+        return _arrays({x: headers[x] for x in pick_member(picked[1], picked[2], list(headers))})
     try:
         return [Found(parse_either(word), text=word)]
     except InputError:

@@ -124,3 +124,12 @@ def test_a_shape_settles_that_a_numbered_row_is_data(cli, write, shape, status):
     words = "--arg", path, "--expect", path, "--device", "reference"
     assert cli("hlo", "run", "-", *words, stdin=module).status == status
     assert cli("eval", "x", f"x={shape}={path}", "--device", "reference").status == status
+
+
+def test_a_header_of_years_is_not_taken_for_data(write, tmp_path):
+    with pytest.raises(InputError, match="header of years"):
+        table(write, "2020,2021\n1.5,2\n3,4\n")
+    for data in ([[2020, 2021], [2022, 2023]], [[2000, 2048], [1, 2]], [[2020, 2021]]):
+        assert table(write, "\n".join(f"{a},{b}" for a, b in data)) == data
+    write_outputs(tmp_path / "y.csv", [np.array([[2020, 2021], [1, 2]])])
+    assert read_value(tmp_path / "y.csv").array().tolist() == [[2020, 2021], [1, 2]]

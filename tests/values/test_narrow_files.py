@@ -28,7 +28,8 @@ def test_one_type_is_never_read_as_another(tmp_path):
     x = np.array([0.5, 1], ml_dtypes.float8_e5m2)
     write_arrays(tmp_path / "new.npy", [x])
     np.savez(tmp_path / "raw.npz", x.view("V1"), x.astype(ml_dtypes.bfloat16).view("V2"))
-    for value in ("f8e4m3fn[2]=new.npy", "new.npy"):
+    assert read_value("f8e4m3fn[2]=new.npy", str(tmp_path)).array().tolist() == [0.5, 1]
+    for value in ("f8e5m2[2]=new.npy", "new.npy"):
         with pytest.raises(InputError) as caught:
             read_value(value, str(tmp_path)).array_for(parse_shape("f8e4m3fn[2]"), "x")
         assert caught.value.rule == "value.type"

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import ml_dtypes
 import numpy as np
@@ -141,3 +142,84 @@ def test_a_csv_column_is_a_vector_if_one_is_wanted(write):
     assert read_value(write("x.csv", "n\n1\n2\n")).array_for(
         parse_shape("s8[2]"), "x"
     ).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["w", "arr_0", "a/b", "params['w']", "a:b", "layer.0.npy.x"])
+def test_one_member_of_an_archive_is_read_alone(name, tmp_path):
+    np.savez(tmp_path / "d.npz", config=np.array([{}]), **{name: np.arange(3.0)})
+    assert read_value(f"d.npz:{name}", str(tmp_path)).array().tolist() == [0, 1, 2]
+    assert read_value(f"s8[3]=d.npz:{name}", str(tmp_path)).array().dtype == np.int8
+
+
+@pytest.mark.parametrize("text", ["d.npz", "d.npz:", "d.npz:nothing"])
+def test_the_hint_for_an_archive_can_be_followed(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("d.npz", **{"p['w']": 1.5, "b": 2})
+    with pytest.raises(XlatoolsError) as caught:
+        read_value(text)
+    hint = caught.value.diagnostics[0].hint
+    assert "p['w'] and b" in hint
+    assert read_value(*shlex.split(hint.partition("as in ")[2])).array() == 1.5
+
+
+def test_a_file_with_a_members_name_wins(tmp_path):
+    np.savez(tmp_path / "d.npz", w=1)
+    (tmp_path / "d.npz:w").write_text("s32[] 2")
+    assert read_value("d.npz:w", str(tmp_path)).array() == 2
+
+
+def test_outputs_are_picked_by_number_and_a_pipe_serves_twice(cli):
+    record = json.dumps({"outputs": [array_json(np.int32(7)), array_json(np.int32(2))]})
+    done = cli("eval", "a - b", "a=-:1", "b=-:0", "--device", "reference", stdin=record)
+    assert done.out.split()[-1] == "-5"
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype"),
+    [
+        (np.array([0.1, 1e-60, -np.inf, np.nan]), "f32"),
+        (np.array([0.1, 3e38]), "bf16"),
+        (np.array(2.5), "f16"),
+        (np.array([-(2**31), 5]), "s32"),
+        (np.array([2**60, -3]), "f32"),
+        (np.array([3.0, 2.0**62]), "s64"),
+        (np.array([0, 1]), "pred"),
+        (np.array([True]), "f32"),
+        (np.array([0.1 + 2j]), "c64"),
+        (np.array([0.1]), "c64"),
+        (np.array([-8, 7]), "s4"),
+        (np.zeros((0, 2)), "f32"),
+    ],
+)
+def test_a_shape_converts_a_file(stored, dtype, tmp_path):
+    np.save(tmp_path / "x.npy", stored)
+    shape = parse_shape(f"{dtype}{list(stored.shape)}")
+    found = read_value(f"{shape}=x.npy", str(tmp_path)).array()
+    assert shape_of(found) == shape
+    assert found.tobytes() == stored.astype(numpy_type(shape.dtype)).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("stored", "shape", "rule"),
+    [
+        ([1e39], "f32[1]", "value.range"),
+        (1e39j, "c64[]", "value.range"),
+        ([np.inf], "f8e4m3fn[1]", "value.range"),
+        ([2**31], "s32[1]", "value.range"),
+        ([-1], "u64[1]", "value.range"),
+        ([2**24 + 1], "f32[1]", "value.range"),
+        (2**63 - 1, "f64[]", "value.range"),
+        ([2.0**63], "s64[1]", "value.range"),
+        ([0.5], "s32[1]", "value.range"),
+        ([np.nan], "s32[1]", "value.range"),
+        ([2], "pred[1]", "value.range"),
+        ([1j], "f32[1]", "value.range"),
+        (np.uint16([0x3F80]), "bf16[1]", "value.type"),
+        ([1.0, 2.0], "f32[3]", "value.shape"),
+    ],
+)
+def test_a_conversion_that_does_more_than_round_is_refused(stored, shape, rule, tmp_path):
+    np.save(tmp_path / "x.npy", stored)
+    with pytest.raises(XlatoolsError) as caught:
+        read_value(f"{shape}=x.npy", str(tmp_path))
+    assert caught.value.rule == rule

@@ -23,7 +23,7 @@ from xlatools.programs.gather import (
 from xlatools.shapes import DType, Shape
 from xlatools.text import counted, listed
 from xlatools.values.promotion import Operand, promote
-from xlatools.values.specs import ARRAY_FILES, Filled, ValueSpec, read_value
+from xlatools.values.specs import Filled, ValueSpec, is_array_file, read_value
 
 if TYPE_CHECKING:
     from xlatools.programs.gather_idioms import Idiom
@@ -211,7 +211,7 @@ class Given(Generic[Numbers]):
 def _without_paste(values: Sequence[object], folder: str) -> tuple[Sequence[object], str | None]:
     """The VALUEs, and the paste or the file of one that stands among them."""
     words = [value for value in values if isinstance(value, str)]
-    if len(values) == 1 and words and not words[0].lower().endswith(ARRAY_FILES):
+    if len(values) == 1 and words and not is_array_file(words[0]):
         paths = words[0], words[0].rpartition(":")[0]
         exists = any(p == "-" or (p and os.path.exists(os.path.join(folder, p))) for p in paths)
         if exists or words[0].endswith(_TEXT_FILES):

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from xlatools.diagnostics import InputError, Source, Span
@@ -19,6 +19,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _UNNAMED = re.compile(r"Unnamed: \d+|\.\.\.\d+|")
 _FIGURE = re.compile(r"\b\d")
 _WHOLE = re.compile(r"[+-]?\d+")
+_YEAR = re.compile(r"(?:19|20)[0-9]{2}(?:\.0*)?$")
 _DECIMAL_COMMA = re.compile(r"(?<![^,])[-+\u2212]?\d+(?:\.\d{3})*,\d+(?:[eE][+-]?\d+)?(?![^,])")
 _QUOTED = re.compile(r'(?:"[^",]*"[,;\t|]?)+')
 _FILL_IN = "write nan for a missing number (pandas: na_rep='nan'), or delete the row"
@@ -62,6 +63,9 @@ def read_csv(path: PathLike) -> tuple[Untyped, InputError | None]:
     if not header and may_have_numbered_header([row.cells[:width] for row in rows]):
         message = "this row may be numbers, or the header that pandas writes for unnamed columns"
         hint = "save it with header=False; if the row is numbers, write its 0 as +0"
+        if rows[0].cells[0] != "0":
+            message = "this row may be numbers, or a header of years"
+            hint = f"delete it if it is a header; if it is numbers, write +{rows[0].cells[0]}"
         doubt = rows[0].error(message, hint)
     return Untyped(numbers, (len(rows), width - labels)), doubt
 
@@ -116,7 +120,7 @@ def _filled_width(cells: list[str]) -> int:
 
 
 def _is_numbered(names: list[str]) -> bool:
-    """Whether they are what pandas writes for columns that have no names."""
+    """True if the names are what pandas writes for columns that have none."""
     return bool(names) and _counts_up(names, 0)
 
 
@@ -204,8 +208,17 @@ def _require_one_decimal_mark(rows: list[_Row], labels: int, delimiter: str) -> 
         raise doubtful[-1][1].error(message, hint)
 
 
+def _are_years(cells: list[str]) -> bool:
+    if len(cells) < 2 or not all(cell.isdigit() and _YEAR.match(cell) for cell in cells):
+        return False
+    steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    return steps <= {*range(1, 11)} or steps <= {*range(-10, 0)}
+
+
 def may_have_numbered_header(rows: Sequence[list[str]]) -> bool:
-    """Whether the first row is 0, 1, 2, and pandas may have written it as the columns' names."""
+    """True if the first row may name the columns: by years, or by 0, 1, 2 as pandas does."""
+    if len(rows) > 1 and _are_years(rows[0]):
+        return not all(map(_YEAR.match, rows[1]))
     if len(rows) < 2 or not _is_numbered(rows[0]) or _counts_up(rows[1], len(rows[0])):
         return False
     columns = zip(*rows[1:], strict=True)

@@ -6,7 +6,7 @@ in ml_dtypes and holds the bits. Other writers store raw void, which needs a typ
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from io import BytesIO
@@ -26,6 +26,8 @@ _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK\x03\x04"
 _SMALL_BYTES = 1 << 20
 _NARROW = {dtype.numpy_name: dtype for dtype in ARRAY_TYPES if dtype.is_narrow}
+
+Choose = Callable[[list[str]], list[str]]
 
 
 class Header(NamedTuple):
@@ -71,32 +73,35 @@ def read_npy(path: PathLike) -> Array:
         )
 
 
-def read_npz(path: PathLike) -> dict[str, Array]:
+def read_npz(path: PathLike, choose: Choose = list) -> dict[str, Array]:
+    """The members that `choose` picks from the names of all. The others are not read."""
     with _reading(path), open_input(path) as stream:
-        return _read_archive(stream, os.fspath(path))
+        return _read_archive(stream, os.fspath(path), choose)
 
 
 def is_numpy_file(data: bytes) -> bool:
     return data.startswith((_NPY_MAGIC, _ZIP_MAGIC))
 
 
-def read_arrays(data: bytes, name: str) -> dict[str, Array]:
+def read_arrays(data: bytes, name: str, choose: Choose = list) -> dict[str, Array]:
     """From the content of either kind of file. The array of a `.npy` has the name ""."""
     with _reading(name):
         if data.startswith(_ZIP_MAGIC):
-            return _read_archive(BytesIO(data), name)
+            return _read_archive(BytesIO(data), name, choose)
         return {"": read_array_from(BytesIO(data), len(data), name)}
 
 
-def _read_archive(stream: IO[bytes], path: str) -> dict[str, Array]:
+def _read_archive(stream: IO[bytes], path: str, choose: Choose) -> dict[str, Array]:
     import zipfile
 
     arrays, archive = {}, zipfile.ZipFile(stream)
-    limits.require_memory(sum(member.file_size for member in archive.infolist()), path)
-    for member in archive.infolist():
-        name = member.filename.removesuffix(".npy")
-        with archive.open(member) as part:
-            arrays[name] = read_array_from(part, member.file_size, f"{name} in {path}")
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    order = [f"arr_{i}" for i in range(len(members))]
+    names = choose(order if set(order) == set(members) else list(members))
+    limits.require_memory(sum(members[name].file_size for name in names), path)
+    for name in names:
+        with archive.open(members[name]) as part:
+            arrays[name] = read_array_from(part, members[name].file_size, f"{name} in {path}")
     return arrays
 
 

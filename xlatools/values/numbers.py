@@ -14,7 +14,7 @@ from xlatools import limits
 from xlatools.diagnostics import InputError
 from xlatools.shapes import DType
 from xlatools.text import shortened
-from xlatools.values.arrays import cast, numpy_type, require_addressable
+from xlatools.values.arrays import cast, dtype_of, numpy_type, require_addressable, widened
 from xlatools.values.deferred import Array, np
 from xlatools.values.floats import nan_bits
 
@@ -154,6 +154,33 @@ class Untyped:
             if isinstance(number, str) and dtype.is_float:
                 array.view(f"u{dtype.itemsize}")[i] = nan_bits(number, dtype)
         return array.reshape(self.dims)
+
+
+def converted(array: Array, dtype: DType, label: str) -> Array:
+    """An array in another type. Floats round to a float type; any other change is refused."""
+    own, source = dtype_of(array), widened(array)
+    hint = f"to convert it all the same, use `xlatools eval '{dtype}(x)' x=FILE -o NEW.npy`"
+    if own.is_integer and dtype.is_narrow and dtype.is_float and own.itemsize == dtype.itemsize:
+        message = f"{label} is {own}, and may hold either numbers or the bits of {dtype}"
+        raise InputError("value.type", message, f"save bits with .view('V{own.itemsize}'); {hint}")
+    stored = cast(source if dtype.is_complex else source.real, dtype)
+    with np.errstate(all="ignore"):
+        back = widened(stored)
+        if own.is_inexact and dtype.is_inexact:
+            lost = _lost(source.real, back.real, dtype.real)
+            if own.is_complex:
+                lost |= _lost(source.imag, back.imag, dtype.real)
+        else:
+            lost = np.array(back != source)
+            # Beside a float, 64-bit integers are rounded. Python compares the two exactly.
+            large = np.abs(source.real.astype(np.float64)) >= WHOLE_IN_F64
+            lost[large] |= back[large].astype(object) != source[large].astype(object)
+        if own.is_complex and not dtype.is_complex:
+            lost |= source.imag != 0
+    if lost.any():
+        message = f"{label} holds {source[lost][0].item()}, which does not fit in {dtype}"
+        raise InputError("value.range", message, hint)
+    return stored
 
 
 def _in_f32(x: float) -> float:

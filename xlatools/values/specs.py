@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
 from xlatools.diagnostics import InputError, Note, Span, did_you_mean
-from xlatools.files import decode, display_name, read_bytes
+from xlatools.files import decode, display_name, read_and_keep, read_bytes
 from xlatools.shapes import DType, Shape, parse_shape
 from xlatools.shapes.dtypes import ARRAY_TYPES
 from xlatools.shapes.parse import leading_array, line_shape
@@ -21,14 +23,14 @@ from xlatools.values.arrays import fits, shape_of
 from xlatools.values.deferred import Array, np
 from xlatools.values.fills import FILLS, Seed, filled
 from xlatools.values.literals import parse_literal
-from xlatools.values.numbers import Number, Untyped, parse_number, spells
+from xlatools.values.numbers import Number, Untyped, converted, parse_number, spells
 
 _SHAPED = re.compile(r"\s*(\w+\s*\[[^\[\]]*\](?:\{[^{}]*\})?)\s*(=)?\s*(.*?)\s*", re.DOTALL)
 _PYTREE_PATH = rf"(?!(?:{'|'.join(ARRAY_TYPES)})\[)\w+(?:\.\w+|\[(?:\d+|'[^']*')\])+"
 _NAMED = re.compile(rf"([^\[/=]+|{_PYTREE_PATH})=(.*)", re.DOTALL)
-_MEMBER = re.compile(r"(.+\.npz):(.+)", re.IGNORECASE)
 _ITEM = re.compile(r'"[^"]*"|-?nan\(\w*\)|[^\s,\[\]]+')
 ARRAY_FILES = (".npy", ".npz", ".json", ".csv", ".tsv")
+_ARRAY_FILE = re.compile(rf"(?i)(.*?(?:{'|'.join(map(re.escape, ARRAY_FILES))}))(?::(.*))?")
 _FORMS = "write a number, [[1,2],[3,4]], 'f32[2,3]', 'f32[2,3]=iota', 's32[2] {0, 2}' or a file"
 
 
@@ -53,6 +55,8 @@ class ValueSpec:
     """For a table whose first row may be a header. Only a shape that it fits as data settles that."""
     is_binary: bool = False
     """Whether it came as an array, with all its bits, and not as digits."""
+    source: str | None = None
+    """The VALUE that names it, if it came from a file."""
 
     @property
     def is_typed(self) -> bool:
@@ -102,15 +106,20 @@ class ValueSpec:
         return array
 
     def array_named(self, shape: Shape, role: str) -> Array:
-        """Its values in a shape that was written for them. Numbers round, and raw bytes take it."""
+        """Its values in a shape that was written for them. Floats round, and raw bytes take it."""
         content = self.shaped_like(shape).content
+        if isinstance(content, Filled):
+            return self.array_for(shape, role)
         if isinstance(content, Untyped):
             content = content.as_array(shape.dtype)
-        elif not isinstance(content, Filled) and npy.is_raw(content):
+        elif npy.is_raw(content):
             content = npy.named(content, shape.dtype, self.label)
-        if isinstance(content, Filled) or not fits(content, shape):
-            return self.array_for(shape, role)  # which says what does not fit
-        return content
+        found = shape_of(content)
+        if not fits(content, shape.with_dtype(found.dtype)):
+            raise InputError("value.shape", f"{role} is {shape}, but {self.label} is {found}")
+        return (
+            content if found.dtype is shape.dtype else converted(content, shape.dtype, self.label)
+        )
 
     def shaped_like(self, shape: Shape) -> ValueSpec:
         """Untyped numbers with the dimensions that their notation could not spell."""
@@ -133,7 +142,10 @@ class ValueSpec:
 
     def _misfit(self, found: Shape, wanted: Shape, role: str) -> InputError:
         what = "shape" if found.dtype is wanted.dtype else "type"
-        hint = "values are never reinterpreted: convert the data first"
+        hint = None
+        if found.dims == wanted.dims:
+            written = self.source and shlex.quote(f"{wanted}={self.source}")
+            hint = f"to convert it, write {written}" if written else f"give it as {wanted.dtype}"
         if not self.is_typed and found.is_scalar:
             hint = f"to fill the array with it, write '{wanted}={self.label}'"
         message = f"{role} is {wanted}, but {self.label} is {found}"
@@ -166,21 +178,21 @@ def read_value(value: object, folder: str = "") -> ValueSpec:
 
     Files are looked for in `folder`.
     """
-    specs = read_values(value, folder)
-    if len(specs) != 1:
+    specs = read_values(value, folder, single=True)
+    if len(specs) != 1:  # a record that was given from Python
         message = f"{shortened(str(value))} holds {counted(len(specs), 'array')}, not one"
-        raise InputError("value.count", message, "pick one, for instance with jq '.outputs[0]'")
+        raise InputError("value.count", message)
     return specs[0]
 
 
-def read_values(value: object, folder: str = "") -> list[ValueSpec]:
+def read_values(value: object, folder: str = "", *, single: bool = False) -> list[ValueSpec]:
     """Like `read_value`, for sources that hold several arrays: `.npz` and a command's JSON."""
     if isinstance(value, ValueSpec):
         return [value]
     if isinstance(value, os.PathLike):
-        return _read_file(os.path.join(folder, value))
+        return _read_file(os.path.join(folder, value), single=single)
     if isinstance(value, str):
-        return _read_text(value, folder)
+        return _read_text(value, folder, single)
     if hasattr(value, "__array__"):
         return [ValueSpec("the array", _from_array(value), is_binary=True)]
     return _from_json(value, shortened(str(value), 40))
@@ -191,25 +203,35 @@ def _from_array(value: Any) -> Array:
     return npy.native(array)
 
 
-def _read_text(text: str, folder: str) -> list[ValueSpec]:
+def is_array_file(text: str) -> bool:
+    """True if the text names a file of arrays by its suffix, or one array in such a file."""
+    return bool(_ARRAY_FILE.fullmatch(text))
+
+
+def split_member(text: str, folder: str = "") -> tuple[str, str | None] | None:
+    """`FILE` or `FILE:NAME` as a path and a name, if the file exists. The longest path wins."""
+    for end in [len(text), *reversed([colon.start() for colon in re.finditer(":", text[:4096])])]:
+        path = "-" if text[:end] == "-" else os.path.join(folder, text[:end])
+        if path == "-" or (end and os.path.exists(path)):
+            return path, text[end + 1 :] if end < len(text) else None
+    return None
+
+
+def _read_text(text: str, folder: str, single: bool) -> list[ValueSpec]:
     label = shortened(text.strip(), 40)
     if (number := parse_number(text)) is not None:
         return [ValueSpec(label, Untyped([number], ()))]
-    if text == "-":
-        return _read_file(text)
-    path = os.path.join(folder, text)
-    if text.lower().endswith(ARRAY_FILES) and os.path.exists(path):
-        return _read_file(path)
+    file = split_member(text, folder)
+    if file and file[0].lower().endswith(ARRAY_FILES):
+        return _read_file(*file, single=single)
     if text.lstrip().startswith("["):
         return [ValueSpec(label, _read_list(text))]
     if shaped := _SHAPED.fullmatch(_respelled(text)):
         return [ValueSpec(label, _read_shaped(shaped, folder))]
-    if member := _MEMBER.fullmatch(path):
-        return [_read_member(*member.groups())]
-    if text.lower().endswith(ARRAY_FILES) or records.is_pipe(path):
-        return _read_file(path)
-    if os.path.exists(path) and text:
-        return _read_literal_file(path, arguments=False)
+    if file:
+        return _read_file(*file, single=single)
+    if missing := _ARRAY_FILE.fullmatch(text):
+        return _read_file(os.path.join(folder, missing[1]))
     if re.match(r"\s*\w+\s*\[", text):
         parse_shape(text)
     raise InputError("value.syntax", f"cannot read {label!r} as a value", _FORMS)
@@ -219,11 +241,11 @@ def read_arguments(text: str, folder: str = "") -> list[ValueSpec]:
     """Like `read_values`, but of a file that records a whole run it takes the arguments."""
     path = os.path.join(folder, text)
     if os.path.isfile(path) and not text.lower().endswith(ARRAY_FILES):
-        return _read_literal_file(path, arguments=True)
+        return list(_read_literal_file(path, arguments=True).values())
     return read_values(text, folder)
 
 
-def _read_literal_file(path: str, *, arguments: bool) -> list[ValueSpec]:
+def _read_literal_file(path: str, *, arguments: bool) -> dict[str, ValueSpec]:
     from xlatools.values.literal_files import read_literal_file
 
     arrays = None if os.path.isdir(path) else read_literal_file(path, arguments=arguments)
@@ -231,7 +253,7 @@ def _read_literal_file(path: str, *, arguments: bool) -> list[ValueSpec]:
         hint = "use .npy, .json, .csv, or an XLA literal as text or as a LiteralProto"
         raise InputError("value.file", f"cannot tell the format of {path}", hint)
     labels = [path] if len(arrays) == 1 else [f"array {i} in {path}" for i in range(len(arrays))]
-    return list(map(ValueSpec, labels, arrays))
+    return _numbered(list(map(ValueSpec, labels, arrays)), path)
 
 
 def _respelled(text: str) -> str:
@@ -271,51 +293,75 @@ def _read_shaped(parts: re.Match[str], folder: str) -> Array | Filled:
         hint = did_you_mean(rest, FILLS) or f"use a number, a file or one of {', '.join(FILLS)}"
         span = Span.within(parts.string, *parts.span(3))
         raise InputError("value.fill", f"unknown fill {rest!r}", hint, span)
-    if _SHAPED.fullmatch(rest) and not rest.lower().endswith(ARRAY_FILES):
+    if _SHAPED.fullmatch(rest) and not is_array_file(rest):
         raise InputError("value.syntax", "a value has only one shape", _FORMS)
     return read_value(rest, folder).array_named(shape, "the shape before it")
 
 
-def _read_file(path: str) -> list[ValueSpec]:
+def _read_file(path: str, member: str | None = None, *, single: bool = False) -> list[ValueSpec]:
+    """A file's arrays; or the one that `member` names."""
     name, suffix = display_name(path), os.path.splitext(path)[1].lower()
-    if suffix == ".npy":
-        return [ValueSpec(name, npy.read_npy(path), is_binary=True)]
+    choose = partial(pick_member, path, member) if single or member is not None else list
     if suffix == ".npz":
-        return list(read_npz_values(path).values())
-    if suffix in (".csv", ".tsv"):
+        return list(_members(npy.read_npz(path, choose), path).values())
+    if suffix == ".npy":
+        specs = _members({"": npy.read_npy(path)}, path)
+    elif suffix in (".csv", ".tsv"):
         from xlatools.values.csv import read_csv
 
         table, doubt = read_csv(path)
-        return [ValueSpec(name, table, is_table=True, doubt=doubt)]
-    data = read_bytes(path)
-    if npy.is_numpy_file(data):
-        return list(_in_order(npy.read_arrays(data, name), name).values())
-    text = decode(data)
-    if text is None:
+        specs = {"": ValueSpec(name, table, is_table=True, doubt=doubt)}
+    elif suffix != ".json" and not records.is_pipe(path):
+        specs = _read_literal_file(path, arguments=False)
+    elif npy.is_numpy_file(data := read_bytes(path) if member is None else read_and_keep(path)):
+        specs = _members(npy.read_arrays(data, name, choose), path)
+    elif (text := decode(data)) is not None:
+        specs = _numbered(_from_json(records.read_json(text, path), name), path)
+    else:
         message = f"{name} is a binary file, and neither a .npy nor a .npz"
         raise InputError("file.binary", message, file=name)
-    return _from_json(records.read_json(text, path), name)
+    return [specs[key] for key in choose(list(specs))]
+
+
+def pick_member(path: str, member: str | None, names: list[str]) -> list[str]:
+    """The one of a file's `names` that `member` means; or without it, the only one."""
+    if member is None and len(names) == 1:
+        return names
+    for spelling in (member, f"arr_{member}") if member else ():
+        if spelling in names:
+            return [spelling]
+    file = display_name(path)
+    if names in ([""], []):
+        hint = f"write {shlex.quote(path)} alone" if names else None
+        raise InputError("value.file", f"{file} holds no named arrays", hint, file=file)
+    hint = f"pick one of {listed(names)}, as in {shlex.quote(f'{path}:{names[0]}')}"
+    if len(names) > 8 and not records.is_pipe(path):
+        hint += f"; `xlatools shape {shlex.quote(path)}` lists them all"
+    if not member:
+        raise InputError("value.count", f"{file} holds {len(names)} arrays, not one", hint)
+    hint = " Or ".join(filter(None, [did_you_mean(member, names), hint]))
+    raise InputError("value.file", f"{file} has no array called {member}", hint, file=file)
 
 
 def read_npz_values(path: str) -> dict[str, ValueSpec]:
     """The arrays of a `.npz` file by name; `arr_0`, `arr_1`... come in that order."""
-    return _in_order(npy.read_npz(path), path)
+    return _members(npy.read_npz(path), path)
 
 
-def _read_member(path: str, name: str) -> ValueSpec:
-    specs = read_npz_values(path)
-    if name not in specs:
-        hint = did_you_mean(name, specs) or f"it has {listed(specs) or 'none'}"
-        raise InputError("value.file", f"{path} has no array called {name}", hint, file=path)
-    return specs[name]
-
-
-def _in_order(arrays: dict[str, Array], path: str) -> dict[str, ValueSpec]:
-    order = [f"arr_{i}" for i in range(len(arrays))]
-    names = order if set(order) == set(arrays) else list(arrays)
+def _members(arrays: dict[str, Array], path: str) -> dict[str, ValueSpec]:
+    file = display_name(path)
     return {
-        name: ValueSpec(f"{name} in {path}" if name else path, arrays[name], is_binary=True)
-        for name in names
+        name: ValueSpec(f"{name} in {file}", array, is_binary=True, source=f"{path}:{name}")
+        if name
+        else ValueSpec(file, array, is_binary=True, source=path)
+        for name, array in arrays.items()
+    }
+
+
+def _numbered(specs: list[ValueSpec], path: str) -> dict[str, ValueSpec]:
+    return {
+        str(i): replace(spec, source=f"{path}:{i}" if len(specs) > 1 else path)
+        for i, spec in enumerate(specs)
     }
 
 

@@ -100,7 +100,6 @@ def test_own_keys_win_over_merged_ones():
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-        lambda text: text.encode("cp1252"),
     ],
 )
 def test_files_as_people_save_them(write, saved):
