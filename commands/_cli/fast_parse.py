@@ -42,12 +42,14 @@ class Line:
 
     def __init__(self, parameters: Mapping[str, Parameter], words: Sequence[str]) -> None:
         self._parameters = parameters
-        self._arguments: list[_Declared] = []
+        self.arguments: list[_Declared] = []
         self.declared: dict[str, _Declared] = {}
         for name, parameter in parameters.items():
             self._declare(name, *get_args(parameter.annotation))
         self.options: list[tuple[str, str | None]] = []
         self.values: list[str] = []
+        self.places: list[int] = []
+        """How many options come before each value."""
         self._dashed: list[str] = []
         rest = iter(words)
         for word in rest:
@@ -70,6 +72,7 @@ class Line:
             else:
                 self.values.append(word)
                 self._dashed.append(word)
+            self.places += [len(self.options)] * (len(self.values) - len(self.places))
 
     def _attached(self, word: str) -> str | None:
         """The value in `-k1` or `-o=x`. Nothing else counts, since `-out` may be an expression."""
@@ -100,7 +103,7 @@ class Line:
         kind = hint if get_origin(hint) in (None, list) else get_args(hint)[0]
         declared = _Declared(name, get_origin(kind) or kind, info)
         if not isinstance(info, OptionInfo):
-            self._arguments.append(declared)
+            self.arguments.append(declared)
             return
         first = info.default if isinstance(info.default, str) else f"--{name.replace('_', '-')}"
         for spelling in (first, *(info.param_decls or ())):
@@ -118,7 +121,7 @@ class Line:
         words = [
             x for x in self._dashed if re.fullmatch(_LIKE_AN_OPTION, x) and not os.path.exists(x)
         ]
-        metavars = " ".join(argument.info.metavar or "" for argument in self._arguments)
+        metavars = " ".join(argument.info.metavar or "" for argument in self.arguments)
         if "COMMAND" in metavars or "SCRIPT" in metavars:  # they may be that program's options
             return []
         if "EXPR" in metavars and all("=" in x for x in self.values[1:2]):
@@ -126,8 +129,8 @@ class Line:
         return words
 
     def extra_values(self) -> list[str]:
-        takes_any = any(argument.kind is list for argument in self._arguments)
-        return [] if takes_any else self.values[len(self._arguments) :]
+        takes_any = any(argument.kind is list for argument in self.arguments)
+        return [] if takes_any else self.values[len(self.arguments) :]
 
     def contradictions(self) -> Iterator[Diagnostic]:
         """A warning for each option that a later one overrules."""
@@ -176,7 +179,7 @@ class Line:
             else:
                 return None
         values = list(self.values)
-        for argument in self._arguments:
+        for argument in self.arguments:
             if values and argument.kind is list:
                 found[argument.name], values = values, []
             elif values and argument.kind is str:

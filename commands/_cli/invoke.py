@@ -19,6 +19,7 @@ from xlatools.files import one_command
 
 from . import output, registry
 from .annotations import on_github
+from .bare_values import take_bare_values
 from .fast_parse import Line
 from .hints import with_apt_hints
 from .output import Report, annotate, render
@@ -135,9 +136,10 @@ def _report(words: Sequence[str], verbose: bool) -> Report:
         show_logs(verbose)
     function = registry.flat_function(path)
     line = Line(inspect.signature(function).parameters, rest)
-    keywords = line.keywords()
     if not line.asks_for_help:
         claim_outputs(line, rest)
+        take_bare_values(line)
+    keywords = line.keywords()
     try:
         report = _through_typer(path, line) if keywords is None else function(**keywords)
     except XlatoolsError as error:  # an option that was overruled may be its cause

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import takewhile
 
 from xlatools.diagnostics import InputError
 from xlatools.files import name_outputs
@@ -28,6 +29,12 @@ def _is_expanded_pattern(words: Sequence[str]) -> bool:
 
     No content tells `-o *.hlo` from `-o a.hlo b.hlo`, and only one of the two can be undone.
     """
+    from glob import escape, glob
+
+    stem = os.path.splitext(words[0])[0] if words else ""
+    alike = list(takewhile(lambda word: word.startswith(f"{stem}."), words))
+    if len(alike) > 2 and alike == sorted(glob(f"{escape(stem)}.*")):
+        return True  # `m.*`. Two would rather be `-o m.hlo m.mlir`, run for the second time.
     suffix, names = os.path.splitext(words[0])[1] if words else "", []
     for word in words:
         if not (suffix and word.endswith(suffix) and os.path.isfile(word)) or word in names:
@@ -35,8 +42,6 @@ def _is_expanded_pattern(words: Sequence[str]) -> bool:
         names.append(word)
     if len(names) < 2 or names[0] not in (min(names), min(names, key=_collated)):
         return False
-    from glob import escape, glob
-
     folders = {os.path.dirname(name) for name in names}
     start = _shared(names)
     end = _shared([name.removeprefix(start)[::-1] for name in names])[::-1]

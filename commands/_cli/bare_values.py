@@ -1,0 +1,58 @@
+"""VALUEs that stand among a command's modules without `--arg`, as in `hlo run m.hlo x=1`."""
+
+import os
+import re
+
+from xlatools.diagnostics import InputError
+from xlatools.files import is_stream, read_and_keep
+
+from .fast_parse import Line
+
+_LIKE_A_PATH = re.compile(r"[\w{}.+~ -]*|[^\[]*/.*|.*\.(?!inf$|nan$)[A-Za-z]{2}\w*")
+_ARRAY_START = re.compile(
+    rb"""\x93NUMPY | PK\x03\x04.{26}(?!capture\.json) | \n.\x10  # NumPy's files; a LiteralProto
+    | \s*(?: \{\s*" | \[[\s\[]*[-\d"][^A-Z\n]*(?:\n|\Z) | shape\s*\{  # JSON; a text LiteralProto
+    | [(\s]*\w+\[[\d,]*\](?:\{[^{}]*\})?\s+(?:\{|[-\w.+]+\s*\Z) )  # a literal""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def take_bare_values(line: Line) -> None:
+    """Give each to `--arg`, or a `.npz` to `--args`, in the order in which they were written."""
+    if "--arg" not in line.declared or len(line.values) <= len(line.arguments):
+        return
+    for at in reversed(range(len(line.values))):
+        word = line.values[at]
+        if _is_value(word, is_first=not at):
+            from xlatools.values.specs import split_name
+
+            is_archive = re.fullmatch(r"(?i)[^\[:]*\.npz", word) and not split_name(word)[0]
+            if is_archive and any(name == "--args" for name, _ in line.options):
+                message = f"{word} is one of several files for all the arguments"
+                raise InputError(
+                    "usage", message, "give one, or pick with --arg NAME=FILE.npz:NAME"
+                )
+            del line.values[at]
+            line.options.insert(line.places.pop(at), ("--args" if is_archive else "--arg", word))
+
+
+def _is_value(word: str, *, is_first: bool) -> bool:
+    """A word that could be either, such as a mistyped path, counts as a module."""
+    if word == "-" or is_stream(word):
+        return not is_first and bool(_ARRAY_START.match(read_and_keep(word)[:4096]))
+    if os.path.isdir(word) or word.endswith((".hlo", ".mlir", ".capture")):
+        return False
+    from xlatools.shapes.parse import leading_array
+    from xlatools.values.numbers import parse_number
+    from xlatools.values.specs import is_array_file, split_member
+
+    if is_array_file(word):
+        return True
+    if os.path.exists(word):
+        if not os.access(word, os.R_OK):
+            return False
+        with open(word, "rb") as stream:
+            return bool(_ARRAY_START.match(stream.read(4096)))
+    if parse_number(word) is not None or leading_array(word):
+        return True
+    return bool(split_member(word.rpartition("=")[2])) or not _LIKE_A_PATH.fullmatch(word)
