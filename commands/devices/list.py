@@ -19,7 +19,8 @@ def command(cluster: Cluster, cpu_devices: CpuDevices = None, timeout: Timeout =
 
     Example: xlatools devices --cpu-devices 4
 
-    An accelerator that is plugged in but cannot be used is explained, with what to install.
+    An accelerator that is plugged in but cannot be used is explained, with what to install. If
+    $XLATOOLS_DEVICE names another environment, its devices are listed.
     """
 
     options = options_of(

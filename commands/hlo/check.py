@@ -19,7 +19,8 @@ def command(files: ModuleFiles, pick: Pick, quiet: bool = False) -> Report:
 
     Example: xlatools hlo check model.hlo
 
-    Reports all broken rules at once. Exits 1 if there are any; warnings do not count.
+    Reports all broken rules at once. Exits 1 if there are any; warnings do not count. The rules of
+    gather and scatter carry their numbers in the StableHLO specification.
     """
     checks = list(check_files(files, pick.selection()))
 

@@ -37,7 +37,12 @@ def command(
         int, option("--runs", "N", "Try N seeds, and stop at the first mismatch.")
     ] = 1,
     depth: Annotated[
-        int | None, option("--depth", "N", "Keep the first N names of each scope.")
+        int | None,
+        option(
+            "--depth",
+            "N",
+            "Keep the first N names of each scope. Default: the fewest that divide the model.",
+        ),
     ] = None,
     top: Annotated[int, option("--top", "N", "Scopes to show. JSON has all.")] = 8,
     plot: Annotated[

@@ -35,7 +35,12 @@ def command(
         str, option("--output", "DIR", "Where the findings go.", short="-o")
     ] = "findings",
     budget: Annotated[
-        float | None, option("--budget", "SECONDS", "Stop after this time. Default: 60.")
+        float | None,
+        option(
+            "--budget",
+            "SECONDS",
+            "Stop after about this time. Default: 60, or none with --modules.",
+        ),
     ] = None,
     modules: Annotated[
         int | None, option("--modules", "N", "Stop after this many modules.")
@@ -52,7 +57,13 @@ def command(
         int, option("--partitions", "N", "Spread each module over N devices.")
     ] = 1,
     jobs: Annotated[
-        int | None, option("--jobs", "N", "Processes. Default: one a core.", short="-j")
+        int | None,
+        option(
+            "--jobs",
+            "N",
+            "Processes. Default: one a core, up to 8; one for an accelerator.",
+            short="-j",
+        ),
     ] = None,
 ) -> Report:
     """Look for a device's faults with generated modules.

@@ -1,4 +1,8 @@
-"""Finding a false `indices_are_sorted` or `unique_indices`, after which XLA may give any result."""
+"""Finding a false `indices_are_sorted` or `unique_indices`, after which XLA may give any result.
+
+A run of the reference checks all indices. Without one, the check covers only a loop's first trip, and
+indices that come from integer arguments and constants with no reduction, product or float on the way.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,9 @@
-"""Finding the compiler passes to blame for a failure, the partitioner among them."""
+"""Finding the compiler passes to blame for a failure, the partitioner among them.
+
+A pass is guilty if the module is right without it, twice. The partitioner cannot be disabled, so it is
+blamed if the compile fails in it, or if the module that it makes is wrong on the reference. If the
+reference cannot tell, it is blamed only where the case is right unpartitioned and no other pass cures it.
+"""
 
 import os
 import re

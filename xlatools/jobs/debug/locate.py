@@ -1,4 +1,12 @@
-"""Finding the first instruction at which a failure shows, and what it needs to show."""
+"""Finding the first instruction at which a failure shows, and what it needs to show.
+
+The search cuts the entry short, and finds the shortest prefix that fails. A prefix returns only the
+values that the rest needs, so most of it is fused as before. Its last instruction then runs alone, on
+the right operands; if that is right, the answer is the region that fails together.
+
+A cut gives each device the value that it had, and keeps the sharding that was declared or propagated
+there. It never goes through a manual region: if one fails by itself, the search goes on in its body.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""Where two runs first differ by more than rounding, on the way to an output that does."""
+"""Where two runs first differ by more than rounding, on the way to an output that does.
+
+The path to that output must not pass through a value on which both runs agree, so a changed constant shows at the
+instruction that uses it. If one side alone has an instruction just before the pair, that one is named.
+"""
 
 from __future__ import annotations
 

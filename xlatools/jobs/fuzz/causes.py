@@ -1,4 +1,8 @@
-"""Telling whether two failures have one cause, from what is left of them once they are reduced."""
+"""Telling whether two failures have one cause, from what is left of them once they are reduced.
+
+Failures merge if they have one error message, are explained by one rewrite, or reduce to the same opcodes
+and need the same pass. A known fault never merges with an unknown one.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Mutants of the user's modules: a few neighbouring instructions, with some changes."""
+"""Mutants of the user's modules: a few neighbouring instructions, with some changes.
+
+The results of loops, collectives and custom calls become parameters. Large dimensions shrink, float
+types and elementwise opcodes change, parameters become constants, and new instructions come between.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Shrinking a module while its failure remains."""
+"""Shrinking a module while its failure remains.
+
+Large cuts come first: bisecting; dropping outputs, calls, branches and loops; replacing instructions by
+their values or operands; fewer devices; smaller dimensions; simpler values. Last, small arguments become
+constants, unless folding them hides the failure. Every candidate is valid, and none is tried twice.
+"""
 
 import os
 import time
