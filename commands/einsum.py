@@ -25,8 +25,11 @@ def command(
 
     Example: xlatools einsum 'ab,bc->ac' 'f32[2,3]=iota' 'f32[3,4]' --against reference
 
-    The notation is NumPy's. As in XLA, an ellipsis that the output drops is summed, an output label
-    that no operand has gets size 1, and a repeated output label writes a diagonal.
+    The notation is NumPy's, or einops': 'b n (h d), b m (h d) -> b h n m'. The operands are
+    multiplied in the cheapest order that a search finds.
+
+    As in XLA, an ellipsis that the output drops is summed, an output label that no operand has gets
+    size 1, and a repeated output label writes a diagonal.
     """
     unused = unused_without_running(compute, "--explain") if explain else []
     runner = None if explain else runner_of(compute)

@@ -42,7 +42,10 @@ def show_plan(console: Console, plan: Plan) -> None:
         costs.append(["as naive loops", _against(plan.naive_flops, plan.flops)])
     largest = f"{plan.largest}, {bytes_text(data_bytes(plan.largest))}"
     console.print()
-    for name, figure in [*costs, ["largest intermediate", largest]]:
+    costs.append(["largest intermediate", largest])
+    if len(plan.operands) > 2:
+        costs.append(["path", str(list(plan.path)).replace(" ", "")])
+    for name, figure in costs:
         console.print(f"{name:22}{figure}")
 
 

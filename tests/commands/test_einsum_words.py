@@ -58,7 +58,7 @@ def test_sizes_stand_in_for_operands(cli, spec, sizes, shape):
         (["row col -> col rwo", "f32[2,3]"], "did you mean row?"),
         (["row col -> col", "f32[2,3,4]"], "one word for each"),
         (["ij, jk -> ik", "f32[2]", "f32[2]"], "one letter for each"),
-        (["b (h d) -> b h d", "f32[2,4]"], "cannot split or merge"),
+        (["b (h d) -> b h d", "f32[2,4]"], "give --sizes h=N"),
         (["ij,jk", "--sizes", "i=2,j=3"], "no size for k"),
         (["ij", "--sizes", "i=2,j=3,n=1"], "no operand has the label n"),
         (["i", "--sizes", "i=-2"], "cannot read"),

@@ -6,6 +6,7 @@ einsum_plan:
   shape: string -- Of the result.
   flops: integer -- The cost of the steps. As in XLA, each product in a dot counts 2.
   left_to_right_flops: integer -- The cost of pairing the operands as they are written.
+  path: integer[][] -- The order of the products, as NumPy writes it and --path takes it.
   naive_flops: integer -- The cost of one nest of loops, which is the product of all sizes times the
     number of operands. For one operand it is flops.
   largest_intermediate: intermediate
@@ -30,7 +31,9 @@ einsum_label:
   writes_diagonal: boolean -- Whether the output repeats it.
 
 einsum_step:
-  kind: xlatools.programs.einsum_plan.Kind
+  kind: xlatools.programs.einsum_plan.Kind -- split and merge reshape groups, squeeze drops dimensions
+    that broadcast, and sum sums labels that nothing else has. arrange transposes to the output, adds
+    new labels and writes diagonals. convert widens for --accumulate. zeros stands for all when a size is 0.
   name: string -- Of its result.
   inputs: string[] -- The names of operands, and of earlier steps.
   equation: string

@@ -11,7 +11,9 @@ from xlatools.lazy.plain import derive
 from xlatools.lazy.tensor import Tensor, TensorLike, apply, operand, wrap
 from xlatools.programs import arithmetic, matrix
 from xlatools.programs.einsum import einsum as build_einsum
+from xlatools.programs.einsum_path import PathLike
 from xlatools.programs.einsum_plan import plan_einsum
+from xlatools.programs.einsum_sizes import Sizes, sizes_text
 from xlatools.programs.numeric import accumulating_type
 from xlatools.shapes import DType
 from xlatools.text import shortened
@@ -108,14 +110,17 @@ def isclose(x: TensorLike, y: TensorLike, rtol: float = 1e-5, atol: float = 1e-8
     return wrap(derive(arithmetic.is_close, *pair, *(as_type(b, dtype, device) for b in bounds)))
 
 
-def einsum(spec: str, *values: TensorLike) -> Tensor:
-    """What the `einsum` command computes."""
+def einsum(
+    spec: str, *values: TensorLike, sizes: Sizes | None = None, path: PathLike | None = None
+) -> Tensor:
+    """What the `einsum` command computes, with its `--sizes` and `--path`."""
     if not isinstance(spec, str):
         message = f"an einsum starts with its subscripts, not {shortened(repr(spec))}"
         raise InputError("lazy.setting", message, "write einsum('ab,bc->ac', x, y)")
     if not values:
         plan_einsum(spec, [])  # refuses, and says how many it needs
-    return apply(build_einsum, values, spec=spec)
+    order = None if path is None else str(path)  # settings must be hashable
+    return apply(build_einsum, values, spec=spec, sizes=sizes_text(sizes or ""), path=order)
 
 
 def concatenate(values: Sequence[TensorLike], axis: int = 0) -> Tensor:

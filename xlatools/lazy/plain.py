@@ -168,7 +168,7 @@ def _growth(
 ) -> _Growth | None:
     x, y, shape = reaches[0], reaches[-1], data[0].shape
     if build is einsum:
-        plan = plan_einsum(settings["spec"], [node.shape for node in data])
+        plan = plan_einsum(shapes=[node.shape for node in data], **settings)
         return _Growth(
             einsum_reach(plan, reaches),
             lambda *arrays: einsum_results(plan, [_untyped(array) for array in arrays]),

@@ -10,7 +10,9 @@ from typing import Any
 from xlatools.builder import Builder, Node
 from xlatools.diagnostics import InputError
 from xlatools.ir import Module
+from xlatools.programs.einsum_path import PathLike
 from xlatools.programs.einsum_plan import Plan, Step, plan_einsum
+from xlatools.programs.einsum_sizes import Sizes
 from xlatools.programs.einsum_spec import normalize_einsum, parse_einsum
 from xlatools.programs.numeric import total
 from xlatools.shapes import DType
@@ -43,6 +45,8 @@ def explain_einsum(
     strict: bool = False,
     words: bool = False,
     accumulate: str | None = None,
+    sizes: Sizes | None = None,
+    path: PathLike | None = None,
 ) -> Plan:
     """The plan for these VALUEs or arrays, in the type that the rule of types gives."""
     specs = [read_value(value) for value in values]
@@ -51,7 +55,9 @@ def explain_einsum(
 
     def plan_in(dtype: DType) -> Plan:
         shapes = [x.shape.with_dtype(dtype) for x in specs]
-        return plan_einsum(spec, shapes, strict=strict, words=words, accumulate=wide)
+        return plan_einsum(
+            spec, shapes, strict=strict, words=words, accumulate=wide, sizes=sizes, path=path
+        )
 
     plan, operands = plan_in(dtype), [Operand.of(x) for x in specs]
     if wide is None:
@@ -83,9 +89,9 @@ def einsum_results(plan: Plan, operands: Sequence[Untyped | None]) -> list[Numbe
     tables: list[dict[tuple[int, ...], Any]] = [
         {
             index: nan if isinstance(n, str) else n
-            for index, n in zip(product(*map(range, x.dims)), x.numbers, strict=True)
+            for index, n in zip(product(*map(range, dims)), x.numbers, strict=True)
         }
-        for x in known
+        for x, dims in zip(known, plan.split, strict=True)
     ]
     if is_inexact := plan.result.shape.dtype.is_inexact:
         tables = [{index: n * 1.0 for index, n in table.items()} for table in tables]
@@ -94,8 +100,8 @@ def einsum_results(plan: Plan, operands: Sequence[Untyped | None]) -> list[Numbe
     for index in product(*(range(x.size) for x in plan.labels.values())):
         at = dict(zip(plan.labels, index, strict=True))
         term = prod(
-            table[tuple([at[key] % n for key, n in zip(x.labels, x.shape.dims, strict=True)])]
-            for x, table in zip(plan.operands, tables, strict=True)
+            table[tuple([at[key] % n for key, n in zip(x.labels, dims, strict=True)])]
+            for x, dims, table in zip(plan.operands, plan.split, tables, strict=True)
         )
         place = tuple([at[key] for key in plan.result.labels])
         sums[place] += term
@@ -116,10 +122,14 @@ def einsum_program(
     precision: str = "highest",
     words: bool = False,
     accumulate: str | None = None,
+    sizes: Sizes | None = None,
+    path: PathLike | None = None,
 ) -> tuple[Module, list[Array]]:
     """The module for an einsum of these VALUEs or arrays, and its arguments."""
     specs: list[ValueSpec] = [read_value(value) for value in values]
-    plan = explain_einsum(spec, specs, strict=strict, words=words, accumulate=accumulate)
+    plan = explain_einsum(
+        spec, specs, strict=strict, words=words, accumulate=accumulate, sizes=sizes, path=path
+    )
     return einsum_module(plan, precision), einsum_arguments(plan, specs, seed)
 
 
@@ -129,9 +139,17 @@ def einsum_module(plan: Plan, precision: str = "highest") -> Module:
     return b.module(_follow(b, plan, operands, precision))
 
 
-def einsum(b: Builder, *operands: Node, spec: str, precision: str = "highest") -> Node:
+def einsum(
+    b: Builder,
+    *operands: Node,
+    spec: str,
+    precision: str = "highest",
+    sizes: Sizes | None = None,
+    path: PathLike | None = None,
+) -> Node:
     """Add an einsum of operands that have one element type."""
-    return _follow(b, plan_einsum(spec, [x.shape for x in operands]), operands, precision)
+    plan = plan_einsum(spec, [x.shape for x in operands], sizes=sizes, path=path)
+    return _follow(b, plan, operands, precision)
 
 
 def _follow(b: Builder, plan: Plan, operands: Sequence[Node], precision: str) -> Node:
@@ -153,7 +171,7 @@ def _step(b: Builder, step: Step, inputs: Sequence[Node], precision: str) -> Nod
             return b.full(result.shape)
         case "diagonal":
             return _read_diagonals(b, x, labels, result.labels)
-        case "squeeze":
+        case "squeeze" | "split" | "merge":
             return b.reshape(x, result.shape.dims)
         case "convert":
             return b.convert(x, dtype)

@@ -1,17 +1,20 @@
 """How an einsum is computed, worked out from shapes alone: sizes, roles, order and cost."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from xlatools import limits
-from xlatools.diagnostics import Diagnostic, InputError, Note, Span
+from xlatools.diagnostics import Diagnostic, InputError, Note
+from xlatools.programs.einsum_path import Path, PathLike, find_path, left_to_right, read_path
+from xlatools.programs.einsum_sizes import Sizes, label_sizes, split_dims
 from xlatools.programs.einsum_spec import (
     Labels,
     Spec,
+    Term,
     label_name,
     may_have_words,
     rank_fault,
@@ -23,7 +26,7 @@ from xlatools.shapes.memory import data_bytes
 from xlatools.text import counted, listed
 
 Role = Literal["batch", "contracted", "free", "summed", "new"]
-Kind = Literal["diagonal", "squeeze", "sum", "dot", "arrange", "zeros", "convert"]
+Kind = Literal["split", "diagonal", "squeeze", "sum", "dot", "arrange", "merge", "zeros", "convert"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Value(NamedTuple):
     name: str
     labels: Labels
     shape: Shape
+    groups: tuple[Labels, ...] | None = None
+    """The labels of each dimension, if the term has groups."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +67,11 @@ class Step:
 class Plan:
     spec: Spec
     operands: tuple[Value, ...]
+    split: tuple[tuple[int, ...], ...]
+    """The size of each label of each operand: its dimensions, with its groups split."""
     labels: Mapping[int, Label]
     steps: tuple[Step, ...]
+    path: Path
     left_to_right_flops: int
     """The cost of pairing the operands in the order that they are written."""
 
@@ -106,7 +114,7 @@ class Plan:
 
     @property
     def is_ambiguous(self) -> bool:
-        """Whether it was read as letters, although words would suit the operands too."""
+        """True if the spec was read as letters, although words would suit the operands too."""
         text = self.spec.span.source.text
         if self.spec.has_words or not may_have_words(text):
             return False
@@ -117,9 +125,14 @@ class Plan:
 
     def equation(self, step: Step) -> str:
         """A step as an einsum of its own."""
+
+        def axis(labels: Labels) -> str:
+            names = self.spec.output.separator.join(self.labels[label].name for label in labels)
+            return names if len(labels) == 1 else f"({names})"
+
         *inputs, output = (
-            [self.labels[label].name for label in value.labels]
-            for value in (*step.inputs, step.result)
+            [*map(axis, zip(x.labels) if x.groups is None else x.groups)]
+            for x in (*step.inputs, step.result)
         )
         return self.spec.written(inputs, output)
 
@@ -128,6 +141,7 @@ class Plan:
             "normalized": str(self.spec),
             "shape": str(self.result.shape),
             "flops": self.flops,
+            "path": [list(group) for group in self.path],
             "naive_flops": self.naive_flops,
             "left_to_right_flops": self.left_to_right_flops,
             "largest_intermediate": {
@@ -158,10 +172,13 @@ def plan_einsum(
     strict: bool = False,
     words: bool = False,
     accumulate: DType | None = None,
+    sizes: Sizes | None = None,
+    path: PathLike | None = None,
 ) -> Plan:
     """Plan an einsum of operands that have one element type. Allocates nothing.
 
-    Sums, products and the result have the type `accumulate`, if one is given.
+    Sums, products and the result have the type `accumulate`, if one is given. `sizes` has those of
+    grouped labels that the shapes leave open. `path` is the order of the products, or a strategy.
     """
     if words:
         read = read_spec(spec, strict=strict, words=True)
@@ -171,25 +188,36 @@ def plan_einsum(
     dtype = accumulate or shapes[0].dtype
     _require_wider(dtype, shapes[0].dtype)
     hidden = read.hidden([shape.rank for shape in shapes])
-    terms = [term.expanded(count) for term, count in zip(read.inputs, hidden, strict=True)]
-    output = read.output.labels(max(hidden))
-    if len(output) > limits.RANK:
-        message = f"the output has {len(output)} dimensions, and the limit is {limits.RANK}"
-        raise InputError("limit.rank", message, "sum or merge some", read.output.span)
+    order, output = read_path(path, len(shapes)), read.output.labels(max(hidden))
+    for term, count in zip((*read.inputs, read.output), (*hidden, max(hidden)), strict=True):
+        if (rank := max(len(term.labels(count)), term.least_rank)) > limits.RANK:
+            subject = "the output" if term is read.output else f"'{term}'"
+            message = f"{subject} has {rank} dimensions, and the limit is {limits.RANK}"
+            raise InputError("limit.rank", message, "sum or merge some", term.span)
     operands = tuple(
-        Value(f"x{i}", tuple(label for label, _ in term), shape.with_dims(shape.dims))
-        for i, (term, shape) in enumerate(zip(terms, shapes, strict=True))
+        Value(f"x{i}", term.labels(count), shape.with_dims(shape.dims), _groups(term, count))
+        for i, (term, count, shape) in enumerate(zip(read.inputs, hidden, shapes, strict=True))
     )
     names = {
         label: label_name(label) if label > 0 else _number(label + max(hidden))
         for label in chain(range(-max(hidden), 0), *(x.labels for x in operands), output)
     }
-    sizes = dict.fromkeys(names, 1) | _sizes(terms, shapes)
-    steps, in_order = (
-        _Steps(dtype, sizes, output).plan(operands, reorder=reorder) for reorder in (True, False)
+    found = dict.fromkeys(names, 1) | label_sizes(read, shapes, sizes or {})
+    split = split_dims(read, shapes, found)
+    chosen, in_order = (
+        _Steps(dtype, found, output).plan(operands, split, each, _groups(read.output, max(hidden)))
+        for each in (order, "left-to-right")
     )
-    labels = {key: _label(key, name, sizes[key], operands, output) for key, name in names.items()}
-    return Plan(read, operands, labels, steps, sum(step.flops for step in in_order))
+    own = [dict(zip(x.labels, dims, strict=True)) for x, dims in zip(operands, split, strict=True)]
+    labels = {
+        key: _label(key, name, found[key], operands, own, output) for key, name in names.items()
+    }
+    flops = sum(step.flops for step in in_order.steps)
+    return Plan(read, operands, split, labels, tuple(chosen.steps), chosen.path, flops)
+
+
+def _groups(term: Term, hidden: int) -> tuple[Labels, ...] | None:
+    return tuple(labels for labels, _ in term.dimensions(hidden)) if term.has_groups else None
 
 
 def _number(position: int) -> str:
@@ -208,7 +236,7 @@ def _require_operands(spec: Spec, shapes: Sequence[Shape]) -> None:
         elif shape.rank > limits.RANK:
             message = f"operand {i} has {shape.rank} dimensions, and the limit is {limits.RANK}"
             faults.append(Diagnostic("limit.rank", message, "merge some", term.span))
-        elif len(term.labels(shape.rank - term.letters)) != shape.rank:
+        elif not term.suits(shape.rank):
             faults.append(rank_fault(term, i, shape, shape.rank))
     if faults:
         raise InputError.of(faults)
@@ -238,38 +266,14 @@ def _require_wider(dtype: DType, given: DType) -> None:
     raise InputError("einsum.type", message, "use a wider type, such as s32 for s8 or f32 for bf16")
 
 
-def _sizes(terms: Sequence[Sequence[tuple[int, Span]]], shapes: Sequence[Shape]) -> dict[int, int]:
-    """The size of each label of the operands. Raises an error that holds every clash."""
-    found: dict[int, tuple[int, int]] = {}
-    faults = []
-    for i, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
-        own: dict[int, int] = {}
-        for (label, place), size in zip(term, shape.dims, strict=True):
-            name = (
-                f"label {label_name(label)}" if label > 0 else f"dimension {label} of the ellipsis"
-            )
-            known, owner = found.get(label, (1, i))
-            if own.setdefault(label, size) != size:
-                message = f"{name} has sizes {own[label]} and {size} in operand {i} ({shape})"
-                hint = (
-                    "a label that repeats within an operand reads a diagonal, which must be square"
-                )
-                faults.append(Diagnostic("einsum.size", message, hint, place))
-            elif known == 1:
-                found[label] = size, i
-            elif size not in (1, known):
-                message = (
-                    f"{name} has size {size} in operand {i} ({shape}), "
-                    f"but {known} in operand {owner} ({shapes[owner]})"
-                )
-                hint = "the sizes must be equal, unless one is 1"
-                faults.append(Diagnostic("einsum.size", message, hint, place))
-    if faults:
-        raise InputError.of(dict.fromkeys(faults))
-    return {label: size for label, (size, _) in found.items()}
-
-
-def _label(key: int, name: str, size: int, operands: Sequence[Value], output: Labels) -> Label:
+def _label(
+    key: int,
+    name: str,
+    size: int,
+    operands: Sequence[Value],
+    own_sizes: Sequence[Mapping[int, int]],
+    output: Labels,
+) -> Label:
     holders = {i: x for i, x in enumerate(operands) if key in x.labels}
     role: Role
     if len(holders) > 1:
@@ -281,7 +285,7 @@ def _label(key: int, name: str, size: int, operands: Sequence[Value], output: La
         size,
         role,
         tuple(holders),
-        tuple(i for i, x in holders.items() if x.shape.dims[x.labels.index(key)] != size),
+        tuple(i for i in holders if own_sizes[i][key] != size),
         tuple(i for i, x in holders.items() if x.labels.count(key) > 1),
         output.count(key) > 1,
     )
@@ -293,30 +297,48 @@ class _Steps:
     def __init__(self, dtype: DType, sizes: Mapping[int, int], output: Labels) -> None:
         self.dtype, self.sizes, self.output = dtype, sizes, output
         self.steps: list[Step] = []
+        self.path: Path = ()
 
-    def plan(self, operands: Sequence[Value], *, reorder: bool) -> tuple[Step, ...]:
+    def plan(
+        self,
+        operands: Sequence[Value],
+        split: Sequence[Sequence[int]],
+        order: Path | str,
+        groups: tuple[Labels, ...] | None,
+    ) -> Self:
         if 0 in self.sizes.values():  # a sum of nothing is 0, even beside an infinite factor
-            self.add("zeros", operands, self.output)
-            return tuple(self.steps)
-        values = [self.squeezed(self.diagonal(x)) for x in operands]
-        uses = Counter(chain(self.output, *(x.labels for x in values)))
-        values = [self.summed(x, uses) for x in values]
-        for group in self.order(values) if reorder and len(values) > 2 else ():
-            chosen = [values.pop(i) for i in sorted(group, reverse=True)][::-1]
-            values.append(self.product(chosen, uses))
-        result = self.product(values, uses)
+            self.path = left_to_right(len(operands)) if isinstance(order, str) else order
+            result = self.add("zeros", operands, self.output)
+        else:
+            values = [
+                self.squeezed(self.diagonal(self.split(x, dims)))
+                for x, dims in zip(operands, split, strict=True)
+            ]
+            result = self.multiplied(values, order)
         if result.labels != self.output:
             result = self.add("arrange", [result], self.output)
         if result.shape.dtype is not self.dtype:
-            self.add("convert", [result], self.output)
-        return tuple(self.steps)
+            result = self.add("convert", [result], self.output)
+        if groups is not None:
+            dims = [prod(self.sizes[label] for label in group) for group in groups]
+            self.add("merge", [result], self.output, dims=dims, groups=groups)
+        return self
 
-    def order(self, values: Sequence[Value]) -> Iterator[tuple[int, ...]]:
-        from opt_einsum.paths import auto
-
-        inputs = [frozenset(x.labels) for x in values]
-        output = frozenset(self.output).intersection(chain(*inputs))
-        yield from auto(inputs, output, dict(self.sizes))
+    def multiplied(self, values: Sequence[Value], order: Path | str) -> Value:
+        uses = Counter(chain(self.output, *(x.labels for x in values)))
+        values = [self.summed(x, uses) for x in values]
+        if isinstance(order, str):
+            inputs = tuple(frozenset(x.labels) for x in values)
+            output = frozenset(self.output).intersection(chain(*inputs))
+            order = find_path(order, inputs, output, tuple(self.sizes.items()))
+        self.path = order
+        # The factor with the earlier operand goes on the left, which often saves a transpose.
+        pending = list(enumerate(values))
+        for group in order:
+            firsts, factors = zip(*sorted(pending[i] for i in group), strict=True)
+            pending = [x for i, x in enumerate(pending) if i not in group]
+            pending.append((firsts[0], self.product(factors, uses)))
+        return pending[0][1]
 
     def add(
         self,
@@ -325,14 +347,18 @@ class _Steps:
         labels: Iterable[int],
         flops: int = 0,
         dims: Iterable[int] | None = None,
+        groups: tuple[Labels, ...] | None = None,
         **dimensions: tuple[int, ...],
     ) -> Value:
         labels = tuple(labels)
-        dtype = inputs[0].shape.dtype if kind in ("diagonal", "squeeze", "arrange") else self.dtype
+        dtype = self.dtype if kind in ("sum", "dot", "zeros", "convert") else inputs[0].shape.dtype
         shape = Shape(dtype, tuple(dims or (self.sizes[label] for label in labels)))
-        result = Value(f"t{len(self.steps)}", labels, shape)
+        result = Value(f"t{len(self.steps)}", labels, shape, groups)
         self.steps.append(Step(kind, tuple(inputs), result, flops, dimensions))
         return result
+
+    def split(self, x: Value, dims: Sequence[int]) -> Value:
+        return x if x.groups is None else self.add("split", [x], x.labels, dims=dims)
 
     def diagonal(self, x: Value) -> Value:
         own = dict(zip(x.labels, x.shape.dims, strict=True))
@@ -367,5 +393,5 @@ class _Steps:
                 for side, value in (("lhs", x), ("rhs", y))
             }
             flops = 2 * prod(self.sizes[label] for label in shared + free)
-            x = self.add("dot", [x, y], batch + free, flops, None, **numbers)
+            x = self.add("dot", [x, y], batch + free, flops, None, None, **numbers)
         return x
