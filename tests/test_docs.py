@@ -84,6 +84,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
+def test_every_page_is_listed():
+    """The README lists the users' pages, and the architecture the developers'."""
+    readme, architecture = PAGES[0].read_text(), (ROOT / "docs/dev/architecture.md").read_text()
+    for page in PAGES[1:]:
+        is_for_developers = page.parent.name == "dev" and f"({page.name}" in architecture
+        assert is_for_developers or f"({page.relative_to(ROOT)}" in readme, page.name
