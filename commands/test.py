@@ -23,10 +23,11 @@ Paths = Annotated[
     list[str], argument("PATH...", "Suites, self-checking programs, or folders of them.")
 ]
 Keywords = Annotated[
-    list[str] | None, option("-k", "TEXT", "Only cases with this in file or name. Repeatable.")
+    list[str] | None, option("-k", "TEXT", "Only cases with this in FILE::NAME. Repeat for more.")
 ]
 Jobs = Annotated[
-    int | None, option("--jobs", "N", "Processes. Default: one a core for programs.", short="-j")
+    int | None,
+    option("--jobs", "N", "Processes. Default: 1, or up to 8 for many programs.", short="-j"),
 ]
 Junit = Annotated[str | None, output_option("--junit", "FILE", "Write JUnit XML.")]
 
@@ -49,6 +50,10 @@ def command(
 
     A case that crashes XLA fails, and the rest go on. Exits 1 if a case fails, and 2 if a suite
     cannot be read or no case runs.
+
+    Folders are searched for .yaml, .yml, .mlir and .mlirbc files, gzipped or not, but for no hidden
+    ones. A file that holds no test is skipped in a folder, and fails if it is named. A case's own
+    device and timeout win, and its xla adds to --xla. A TPU gets one process, whatever --jobs says.
     """
     from xlatools.files import Format, require_writable, write_file
 
@@ -60,10 +65,13 @@ def command(
     runner = runner_of(running, conclusive=conclusive)
     from xlatools.engines.choose import jax_notes
     from xlatools.jobs.suites.collect import collect
+    from xlatools.jobs.suites.records import CallCase
     from xlatools.jobs.suites.run import default_jobs, run_cases
 
+    from ._suites import suite_commands
+
     options, engine = runner.options, runner.engines[0]
-    found = collect(paths, keywords or ())
+    found = collect(paths, suite_commands(), keywords or ())
     name, jobs = engine.name, jobs or default_jobs(found.cases, engine.platform)
     if jobs > 1 and any(each.platform == "tpu" for each in runner.engines):
         jobs = 1  # only one process can hold a TPU
@@ -85,6 +93,7 @@ def command(
 
         write_file(junit, junit_xml(results, name))
     counts = Counter[str](result.status for result in results)
+    elsewhere = sum(isinstance(x, CallCase) and "device" in x.keys for x in found.cases)
 
     def data() -> dict[str, Any]:
         totals = {status: counts[status] for status in _STATUSES}
@@ -93,8 +102,9 @@ def command(
     def show(console: Console) -> None:
         _show_cases(console, ran)
         summary = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES)
+        but = f", or for {elsewhere:,} of them on the case's own device" if elsewhere else ""
         console.print(
-            f"{summary} on {name}", style="red" if errors or counts["failed"] else "green"
+            f"{summary} on {name}{but}", style="red" if errors or counts["failed"] else "green"
         )
 
     status = 2 if errors else int(counts["failed"] > 0)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from output_schemas import output_schemas
+from output_schemas import output_schemas, schema_text
+from suite_schema import suite_schema
 
 from xlatools.ops import known_opcodes
 from xlatools.ops.numerics.lapack import COMPLEX_NAMES, ROUTINES
@@ -50,7 +51,9 @@ def generated() -> dict[Path, str]:
         ROOT / "completions" / name: completions.command(shell).show
         for shell, name in COMPLETIONS.items()
     }
-    files |= {ROOT / "xlatools" / "schemas" / name: x for name, x in output_schemas().items()}
+    suite = suite_schema(import_module("xlatools.commands._suites").suite_commands())
+    schemas = output_schemas() | {"suite.json": schema_text(suite) + "\n"}
+    files |= {ROOT / "xlatools" / "schemas" / name: text for name, text in schemas.items()}
     return files | {ROOT / "docs" / "dev" / "opcodes.md": "\n".join(_opcodes_page()) + "\n"}
 
 

@@ -148,7 +148,7 @@ def _marks(record: Record) -> Iterator[tuple[str, list[str]]]:
             yield mark, [key for key in required if key != mark]
 
 
-def _text(value: Any, path: tuple[str, ...] = ()) -> str:
+def schema_text(value: Any, path: tuple[str, ...] = ()) -> str:
     """JSON with one line for each key of a record, as in a table."""
     is_leaf = path[-2:-1] == ("properties",) or not isinstance(value, dict | list)
     if is_leaf or (isinstance(value, list) and not isinstance(value[0], dict)):
@@ -156,7 +156,7 @@ def _text(value: Any, path: tuple[str, ...] = ()) -> str:
     if isinstance(value, list):
         lines, ends = [json.dumps(item) for item in value], "[]"
     else:
-        lines, ends = [f'"{key}": {_text(x, (*path, key))}' for key, x in value.items()], "{}"
+        lines, ends = [f'"{key}": {schema_text(x, (*path, key))}' for key, x in value.items()], "{}"
     indent = "\n" + "  " * len(path)
     return ends[0] + ",".join(f"{indent}  {line}" for line in lines) + indent + ends[1]
 
@@ -180,5 +180,5 @@ def output_schemas() -> dict[str, str]:
             **builder.object(answer),
             "$defs": dict(sorted(builder.definitions.items())),
         }
-        texts[f"{command.replace(' ', '-')}.json"] = _text(schema) + "\n"
+        texts[f"{command.replace(' ', '-')}.json"] = schema_text(schema) + "\n"
     return texts

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     Show = Callable[[Console], None] | str
     """Prints a result for people; or text that is written exactly as it is."""
 
+    from xlatools.jobs.run import Run
+
 _MOST_FAULTS = 50
 _EXCERPT_WIDTH = 74
 _MOST_ANNOTATED_LINES = 30
@@ -45,6 +47,8 @@ class Report:
     """True if `show` only tells of a check or a saved file. --quiet leaves it out if all is well."""
     findings: Sequence[Diagnostic] = ()
     """What `show` says is wrong, each at its place, for annotations."""
+    runs: Sequence[Run] = ()
+    """What ran, for a suite to judge. The outputs may be left out."""
 
     @staticmethod
     def of_text(text: str, status: int = 0, notes: Sequence[Note] = ()) -> Report:

@@ -6,6 +6,7 @@ import pickle
 import sys
 import weakref
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property, partial
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from .runs import is_confirmation, show_findings, show_run
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from xlatools.jobs.run import Run
     from xlatools.jobs.run_files import FileRun
 
 _SPOOL_BYTES = 1 << 22
@@ -42,6 +44,8 @@ class Runs:
         self._confirms = True
         self._noun = "module"
         self._emitted: list[str] = []
+        self._runs: list[Run] = []
+        """Up to the first that has a fault, and without their outputs."""
         self.ran = self.compared = False
 
     @cached_property
@@ -59,6 +63,8 @@ class Runs:
         self._noun = "execution" if each.execution else self._noun
         if run:
             self.ran = True
+            if not (self._runs and self._runs[-1].has_fault):
+                self._runs.append(replace(run, replicas=((),)))
             self.compared |= bool(run.verdicts or run.audit)
             for note in run.notes:
                 self._files_by_note[note].append(each.file)
@@ -98,7 +104,9 @@ class Runs:
         text = "\n".join(self._emitted) if self._emitted else "".join(self._texts) + self._tally()
         status = max(status for _, status in self._outcomes)
         data = partial(self._data, is_one_module)
-        return Report(data, text, status, notes, self._errors, self._confirms, self._findings)
+        return Report(
+            data, text, status, notes, self._errors, self._confirms, self._findings, self._runs
+        )
 
     def _tally(self) -> str:
         if self._count == 1:

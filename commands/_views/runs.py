@@ -45,6 +45,7 @@ def run_report(run: Run) -> Report:
         run.notes,
         run.diagnostics,
         confirms=is_confirmation(run),
+        runs=[run],
     )
 
 

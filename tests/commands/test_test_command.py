@@ -3,8 +3,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from jsonschema import Draft202012Validator
 from support import DEVICES, FIXTURES
+from support.schemas import SCHEMAS
 from support.suite_jobs import exit_if_told
+from xlatools.commands._suites import suite_commands
 
 from xlatools.harness.options import RunOptions
 from xlatools.jobs.suites.collect import collect
@@ -12,6 +15,8 @@ from xlatools.jobs.suites.records import ProgramCase, SuiteCase
 from xlatools.jobs.suites.run import default_jobs, run_case, run_in_processes
 
 SUITES = FIXTURES / "suites"
+VALIDATOR = Draft202012Validator(json.loads((SCHEMAS / "suite.json").read_text()))
+GATHERS = collect([str(SUITES / "gather.yaml")], suite_commands()).cases
 PAIR = "ENTRY e {\n x = f32[2] parameter(0)\n n = f32[2] negate(x)\n ROOT t = (f32[2], f32[2]) tuple(x, n)\n}"
 NOISE = "ENTRY e {\n a = f32[] parameter(0)\n ROOT r = f32[2] rng(a, a), distribution=rng_normal\n}"
 ENDLESS = """c {\n p = pred[] parameter(0)\n ROOT q = pred[] copy(p)\n}
@@ -21,14 +26,18 @@ SUM = {"einsum": "a->", "args": [[1.0, 2.0]]}
 
 @pytest.fixture
 def suite(write):
-    return lambda *cases: write("suite.yaml", json.dumps({"version": 1, "cases": cases}, indent=1))
+    def written(*cases):
+        VALIDATOR.validate(document := {"version": 1, "cases": list(cases)})
+        return write("suite.yaml", json.dumps(document, indent=1))
+
+    return written
 
 
 def statuses(done):
     return [case["status"] for case in done.json["cases"]]
 
 
-@pytest.mark.parametrize("case", collect([str(SUITES / "gather.yaml")]).cases, ids=lambda c: c.name)
+@pytest.mark.parametrize("case", GATHERS, ids=lambda c: c.name)
 def test_the_gather_suite_on_the_cpu(case):
     result = run_case(case, RunOptions(device="cpu"))
     assert (result.status, result.message) == ("passed", None)

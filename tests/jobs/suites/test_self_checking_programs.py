@@ -34,7 +34,7 @@ def ulps(count):
 @pytest.fixture
 def results(write):
     def run(text, device="reference"):
-        cases = collect([str(write("p.mlir", text))]).cases
+        cases = collect([str(write("p.mlir", text))], ()).cases
         return [run_case(case, RunOptions(device=device)) for case in cases]
 
     return run

@@ -3,6 +3,7 @@ import random
 
 import pytest
 from support import FIXTURES
+from xlatools.commands._suites import suite_commands
 
 from xlatools import InputError
 from xlatools.diagnostics import Source
@@ -17,7 +18,7 @@ CASE = "- einsum: a\n  args: [[1]]\n  expect: [1]\n"
 
 
 def cases(text):
-    return read_cases(read_yaml(Source("s.yaml", text)), "s.yaml")
+    return read_cases(read_yaml(Source("s.yaml", text)), "s.yaml", suite_commands())
 
 
 def faults(text):
@@ -84,14 +85,13 @@ def test_scalars_mean_what_they_look_like():
     (case,) = cases(
         f"{HEAD}- {{name: no, einsum: n, atol: 1e-3, expect: [010, -.inf, 1e3]}}\n---\n"
     )
-    assert (case.name, case.call, case.settings) == ("no", {"spec": "n"}, {"atol": 0.001})
-    assert case.expect == (["010", "-inf", "1e3"],)
+    assert case.keys == {"name": "no", "spec": "n", "atol": 0.001, "expect": ["[010,-inf,1e3]"]}
 
 
 def test_own_keys_win_over_merged_ones():
     first, second = cases(f"{HEAD}- &a {{einsum: a, expect: 1, seed: 3}}\n- {{seed: 4, <<: *a}}\n")
-    assert (first.settings, second.settings) == ({"seed": 3}, {"seed": 4})
-    assert (second.name, second.call) == ("line 4", {"spec": "a"})
+    assert (first.keys["seed"], second.keys["seed"]) == (3, 4)
+    assert (second.name, second.keys["spec"]) == ("line 4", "a")
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_own_keys_win_over_merged_ones():
 def test_files_as_people_save_them(write, saved):
     module = "ENTRY e {\n      ROOT c = s32[] constant(3)\n    }"
     path = write("s.yml", saved(f"{HEAD}- name: café\n  module: |\n    {module}\n  expect: 3\n"))
-    (case,) = collect([str(path)]).cases
+    (case,) = collect([str(path)], suite_commands()).cases
     assert (case.name, case.line) == ("café", 3)
     assert run_case(case, RunOptions(device="reference")).status == "passed"
 

@@ -67,7 +67,7 @@ class Replay:
         self._context, self._devices = Context.of(case.module), len(outputs)
         self.instructions: dict[str, Instruction] = {}
         self.places: dict[str, Place] = {}
-        """Of the instructions that are copies of the module's."""
+        """The places of the instructions that are copies of the module's."""
         self.given: dict[str, Array] = {}
         """The parameters' arrays, each with a first dimension for the devices."""
         self.sources: dict[str, Instruction] = {}

@@ -1,100 +1,118 @@
-"""Running one case of a YAML suite."""
+"""Running one case of a YAML suite: its command line, and the verdict on the command's answer."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, suppress
+from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from xlatools.diagnostics import Diagnostic, XlatoolsError
-from xlatools.formats.load import Selection, read_file, read_text
-from xlatools.formats.stubs import StubOptions
-from xlatools.formats.symbolic import Sizes
-from xlatools.harness.arguments import Given, given_dims, read_given
+from xlatools.engines.workers import start_early
 from xlatools.harness.options import RunOptions
 from xlatools.harness.wording import mismatch_lines
-from xlatools.ir import Module
-from xlatools.jobs.indexing import gather_call, scatter_call
-from xlatools.jobs.run import Run, Runner
-from xlatools.jobs.suites.records import CallCase, CaseResult
-from xlatools.programs.einsum import einsum_program
-from xlatools.programs.gather import GatherNumbers, ScatterNumbers
-from xlatools.programs.matrix import matrix_program
-from xlatools.runtime.devices import split_python, with_python
-from xlatools.text import listed
+from xlatools.jobs.run import Run
+from xlatools.jobs.suites.document import Node
+from xlatools.jobs.suites.records import Answer, CallCase, CaseResult
+from xlatools.runtime.devices import INTERPRETED, chosen_device, split_python, with_python
+from xlatools.runtime.interpreters import find_interpreter
+from xlatools.text import listed, shortened
 from xlatools.values.causes import Cause
-from xlatools.values.deferred import Array
-from xlatools.values.specs import ValueSpec, read_value, read_values
+from xlatools.values.literals import literal_text
+from xlatools.values.specs import read_npz_values, read_values
 
 
 def run_call(case: CallCase, options: RunOptions) -> CaseResult:
-    folder = os.path.dirname(case.file) or "."
-    settings = {**case.settings, "xla": (*options.xla, *case.settings.get("xla", ()))}
-    device, python = split_python(settings.get("against"))
-    if python and os.sep in python:  # like every path in a suite, it starts at the suite's folder
-        settings["against"] = with_python(
-            device or "", os.path.join(folder, os.path.expanduser(python))
-        )
-    runner = Runner(
-        replace(
-            options,
-            **settings,
-            expect=[spec for value in case.expect for spec in read_values(value, folder)],
-            stubs=StubOptions.parse(case.call.get("stub", ()), folder),
-            fill_elided=case.call.get("fill_elided", False),
-        )
-    )
-    try:
-        run = _run(case, runner, folder)
-    except XlatoolsError as error:
-        if case.error is None:
-            raise
-        if any(_matches(fault, case.error) for fault in error.diagnostics):
+    """The command runs in the suite's folder, so that every path in a case starts there."""
+    device, python = split_python(chosen_device(options.device))
+    if python:
+        device = with_python(device or "", find_interpreter(python).path)
+    shared = {"device": device, "timeout": options.timeout, "cpu_devices": options.cpu_devices}
+    keys = shared | dict(case.keys) | {"xla": [*options.xla, *case.keys.get("xla", ())]}
+    if keys.get("audit") and keys["device"] in INTERPRETED:
+        is_allowed = not options.conclusive
+        why = "an audit needs a device other than the reference"
+        return CaseResult.skipped(case, why) if is_allowed else CaseResult.failed(case, why)
+    start_early(device)  # a worker belongs in the user's folder
+    folder = os.path.dirname(case.file)
+    with chdir(folder or os.curdir):
+        try:
+            answer = case.command.call(_words(case, keys), case.keys.get("text"))
+        except XlatoolsError as error:
+            answer = Answer(error.status, error.diagnostics)
+    answer = answer._replace(faults=[_placed(fault, folder) for fault in answer.faults])
+    return _judged(case, answer, options.conclusive)
+
+
+def _words(case: CallCase, keys: Mapping[str, Any]) -> list[str]:
+    command = case.command
+    words, values = [*command.path, *(["--json"] if "json" in keys else [])], keys.get("args", [])
+    given = dict(keys)
+    if "arg" in command.options:  # `hlo run` takes its values as options
+        if not isinstance(values, str):
+            given |= {"arg": [*keys.get("arg", ()), *values], "args": None}
+        values = []
+    elif isinstance(values, str):
+        values = _members(values, command.has_names)
+    for key, option in command.options.items():
+        value = given.get(key)
+        if option.kind is bool:
+            words += [option.flag] if value else []
+        elif value is not None:
+            for item in value if isinstance(value, list) else [value]:
+                words += [option.flag, str(item)]
+    if command.subject in ("spec", "expr", "file"):
+        values = [keys.get(command.subject, "-"), *values]
+    return [*words, "--", *values]
+
+
+def _members(archive: str, has_names: bool) -> list[str]:
+    """A VALUE for each array in a file."""
+    if archive.lower().endswith(".npz"):
+        names = read_npz_values(archive)
+        return [f"{x}={archive}:{x}" if has_names else f"{archive}:{x}" for x in names]
+    specs = read_values(archive)
+    return [archive] if len(specs) == 1 else [f"{x.shape} {literal_text(x.array())}" for x in specs]
+
+
+def _placed(fault: Diagnostic, folder: str) -> Diagnostic:
+    """The fault with its file named from the user's folder."""
+
+    def named(file: str | None) -> str | None:
+        is_text = file is None or file.startswith("<")
+        return file and (file.replace("stdin", "module") if is_text else os.path.join(folder, file))
+
+    if span := fault.span:
+        span = span._replace(source=copy(span.source))
+        span.source.name = named(span.source.name)
+    return replace(fault, file=named(fault.file), span=span)
+
+
+def _judged(case: CallCase, answer: Answer, must_conclude: bool) -> CaseResult:
+    errors = [fault for fault in answer.faults if fault.is_error]
+    if wanted := case.keys.get("error"):
+        if any(_matches(fault, wanted) for fault in errors):
             return CaseResult.passed(case)
-        message = f"expected {_described(case.error)}, but got:\n{error}"
-        return CaseResult.failed(case, message, error.diagnostics)
-    if case.error is not None:
-        return CaseResult.failed(case, f"expected {_described(case.error)}, but it ran")
-    return _judged(case, run)
-
-
-def _run(case: CallCase, runner: Runner, folder: str) -> Run:
-    if case.kind == "module":
-        return _run_module(case.call, runner, _given(case, folder), folder)
-    specs = [given.value for given in _given(case, folder)]
-    return runner.run_arrays(*_built(case, specs, runner.options.seed, folder))
-
-
-def _run_module(call: Mapping[str, Any], runner: Runner, given: list[Given], folder: str) -> Run:
-    sizes = Sizes(of_arguments=partial(given_dims, given))
-    selection = Selection(call.get("module"), call.get("entry"), sizes=sizes)
-    if "text" in call:
-        return runner.run(read_text(call["text"], "<module>", selection).valid_module(), given)
-    return runner.run(read_file(os.path.join(folder, call["file"]), selection), given)
-
-
-def _given(case: CallCase, folder: str) -> list[Given]:
-    if isinstance(case.args, str):
-        return read_given(archive=os.path.abspath(os.path.join(folder, case.args)))
-    if isinstance(case.args, Mapping):
-        return [Given(name, read_value(value, folder)) for name, value in case.args.items()]
-    return [Given(None, read_value(value, folder)) for value in case.args]
-
-
-def _built(
-    case: CallCase, specs: list[ValueSpec], seed: int, folder: str
-) -> tuple[Module, Sequence[Array]]:
-    keys = dict(case.call)
-    if case.kind == "einsum":
-        return einsum_program(keys.pop("spec"), specs, seed=seed, **keys)
-    if case.kind == "matrix":
-        return matrix_program(keys.pop("operation"), specs, seed=seed, **keys)
-    like, source, combine = (keys.pop(key, None) for key in ("like", "from", "combine"))
-    if case.kind == "gather":
-        call = gather_call(specs, GatherNumbers(**keys), like, source, folder)
-    else:
-        call = scatter_call(specs, ScatterNumbers(**keys), like, source, folder, combine)
-    return call.module(), call.arrays(seed)
+        what = listed(f"the {key} {value!r}" for key, value in wanted.items())
+        got = "".join(f"\n{fault}" for fault in errors)
+        message = f"expected an error with {what}, but {f'got:{got}' if got else 'it ran'}"
+        return CaseResult.failed(case, message, errors)
+    # Suites have always been free to give a seed that nothing needs.
+    flags = tuple(f"--{key} " for key in case.keys if key != "seed")
+    errors += (x for x in answer.faults if x.rule == "usage.unused" and x.message.startswith(flags))
+    if answer.status > 1 or any(fault.rule == "usage.unused" for fault in errors):
+        return CaseResult.stopped(case, XlatoolsError.of(errors))
+    if part := case.keys.get("json"):
+        if differences := list(_differences(part, json.loads(answer.as_json()), "")):
+            return CaseResult.failed(case, "\n".join(differences))
+        if answer.status and "ok" in part.keys:
+            return CaseResult.passed(case)
+    if answer.status and not answer.runs:
+        said = "it exits 1, and json lacks `ok: false`" if part else answer.describe(None)
+        return CaseResult.failed(case, "\n".join(map(str, errors)) or said, errors)
+    results = [_of_run(case, run, answer, must_conclude) for run in answer.runs or [Run()]]
+    return min(results, key=lambda result: ["failed", "skipped", "passed"].index(result.status))
 
 
 def _matches(fault: Diagnostic, wanted: Mapping[str, str]) -> bool:
@@ -103,14 +121,37 @@ def _matches(fault: Diagnostic, wanted: Mapping[str, str]) -> bool:
     return f"{fault.rule}.".startswith(f"{rule}.") and wanted.get("message", "") in fault.message
 
 
-def _described(wanted: Mapping[str, str]) -> str:
-    return "an error with " + listed(f"the {key} {value!r}" for key, value in wanted.items())
+def _differences(wanted: Node, got: Any, path: str) -> Iterator[str]:
+    """Where JSON is not as wanted. A mapping may have more keys, but a list no more items."""
+    part: Any = wanted.value
+    if isinstance(part, dict) and isinstance(got, dict) and part:
+        for key, node in part.items():
+            if key in got:
+                yield from _differences(node, got[key], f"{path}.{key}")
+            else:
+                yield f"the JSON has no {path}.{key}; there it has {listed(got, 30)}"
+    elif isinstance(part, list) and isinstance(got, list) and len(part) == len(got):
+        for i, node in enumerate(part):
+            yield from _differences(node, got[i], f"{path}[{i}]")
+    else:
+        if isinstance(part, str) and not isinstance(got, str):
+            with suppress(ValueError):
+                part = json.loads(part)
+        if part != got or isinstance(part, bool) != isinstance(got, bool):
+            text = wanted.value if isinstance(wanted.value, str) else f"{len(part)} items"
+            yield f"{path} is {shortened(json.dumps(got), 60)}, not {text}"
 
 
-def _judged(case: CallCase, run: Run) -> CaseResult:
+def _of_run(case: CallCase, run: Run, answer: Answer, must_conclude: bool) -> CaseResult:
     """A case passes if one of its comparisons judged it, and none left a difference unexplained."""
-    if failures := [line for verdict in run.verdicts for line in mismatch_lines(verdict)]:
-        return CaseResult.failed(case, "\n".join(failures))
+    if run.has_fault:
+        lines = [line for verdict in run.verdicts for line in mismatch_lines(verdict)]
+        return CaseResult.failed(case, "\n".join(lines) or answer.describe(run))
+    if doubts := replace(run, verdicts=(), must_conclude=False).doubts:  # the audit's
+        return CaseResult.failed(case, doubts[0].message)
+    if not run.verdicts and case.keys.keys().isdisjoint(["expect", "against"]):
+        return CaseResult.passed(case) if run.ok else CaseResult.failed(case, run.doubts[0].message)
+    run = replace(run, must_conclude=run.must_conclude or must_conclude)
     comparisons = [verdict.comparison for verdict in run.verdicts]
     outputs = [output for comparison in comparisons for output in comparison.outputs]
     is_explained = all(output.ok for output in outputs)

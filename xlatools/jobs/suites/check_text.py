@@ -3,6 +3,9 @@
 XLA does not know the `check` dialect, drops a custom call that declares no side effect, and drops
 the attributes of one that does. So each check becomes a custom call whose target holds its line
 and its bounds. Every line keeps its number.
+
+The `_const` forms of the dialect and of IREE become a constant and a call. StableHLO's bounds are
+the attributes `tolerance`, `max_ulp_difference` and `min_ulp_difference`; IREE's are `atol` and `rtol`.
 """
 
 import re
@@ -78,7 +81,10 @@ def iree_tests(text: str) -> dict[str, int]:
 
 
 def iree_test(text: str, name: str) -> str:
-    """One test as StableHLO. Checks that no test reaches stay, so that they count as lost."""
+    """One test as StableHLO, without the others, so that one that cannot be read fails alone.
+
+    Checks that no test reaches stay, so that they count as lost.
+    """
     functions = Functions(text)
     unreached = functions.spans.keys() - functions.reached_from(_public(text))
     lost = [other for other in unreached if count_checks(functions.text(other))]

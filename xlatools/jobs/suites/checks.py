@@ -65,7 +65,10 @@ class ProgramCheck:
             raise InputError("check.operands", f"{self.kind} gives no result")
 
     def failure(self, got: Array, expected: Array) -> str | None:
-        """What is wrong, if anything. NaN matches only NaN, and infinities must be identical."""
+        """What is wrong, if anything.
+
+        NaN matches only NaN, infinities must be identical, and complex numbers go part by part.
+        """
         name = self.kind + (f" on line {self.line}" if self.line else "")
         if shape_of(got) != shape_of(expected):
             return f"{name}: got {shape_of(got)}, but expected {shape_of(expected)}"

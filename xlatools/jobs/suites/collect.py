@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from xlatools.diagnostics import Diagnostic, InputError, Source
 from xlatools.files import decode, display_name, read_bytes, read_text, unreadable
 from xlatools.jobs.suites import check_text
-from xlatools.jobs.suites.records import CaseResult, ProgramCase, SuiteCase
+from xlatools.jobs.suites.records import CaseResult, Command, ProgramCase, SuiteCase
 
 _SUITES = (".yaml", ".yml")
 _PROGRAMS = (".mlir", ".mlirbc")
@@ -25,7 +25,9 @@ class Collection:
         self.errors += error.diagnostics
 
 
-def collect(paths: Sequence[str], keywords: Sequence[str] = ()) -> Collection:
+def collect(
+    paths: Sequence[str], commands: Sequence[Command], keywords: Sequence[str] = ()
+) -> Collection:
     """The cases whose file or name has one of the keywords; all, if there is none."""
     found = Collection()
     files: dict[str, tuple[str, bool]] = {}
@@ -38,7 +40,7 @@ def collect(paths: Sequence[str], keywords: Sequence[str] = ()) -> Collection:
     words = [word.lower() for word in keywords] or [""]
     for path, is_named in files.values():
         try:
-            cases = _cases_in(path, is_named=is_named)
+            cases = _cases_in(path, commands, is_named=is_named)
         except InputError as error:
             found.refuse(path, error)
         else:
@@ -63,9 +65,9 @@ def _walk(top: str, found: Collection) -> Iterator[str]:
                 yield os.path.join(folder, name)
 
 
-def _cases_in(path: str, *, is_named: bool) -> Sequence[SuiteCase]:
+def _cases_in(path: str, commands: Sequence[Command], *, is_named: bool) -> Sequence[SuiteCase]:
     if path == "-" or _has_suffix(path, _SUITES):
-        return _suite(path, is_named=is_named)
+        return _suite(path, commands, is_named=is_named)
     data = read_bytes(path)
     text = decode(data)
     if text is None:
@@ -89,7 +91,7 @@ def _programs(path: str, text: str) -> Iterator[ProgramCase]:
             yield case
 
 
-def _suite(path: str, *, is_named: bool) -> Sequence[SuiteCase]:
+def _suite(path: str, commands: Sequence[Command], *, is_named: bool) -> Sequence[SuiteCase]:
     from xlatools.jobs.suites.document import read_yaml
     from xlatools.jobs.suites.schema import is_suite, read_cases
 
@@ -99,4 +101,4 @@ def _suite(path: str, *, is_named: bool) -> Sequence[SuiteCase]:
         return [
             SuiteCase(name=path, file=path, skip="it is no suite: it has no version and no cases")
         ]
-    return read_cases(root, name)
+    return read_cases(root, name, commands)

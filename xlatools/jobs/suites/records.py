@@ -2,11 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from xlatools.diagnostics import Diagnostic, XlatoolsError
+
+if TYPE_CHECKING:
+    from xlatools.jobs.run import Run
+
+
+class Option(NamedTuple):
+    flag: str
+    name: str
+    """The name of the command's parameter."""
+    kind: type
+    """bool, int, float, str or list."""
+    metavar: str
+    help: str
+
+
+class Answer(NamedTuple):
+    """What came of a command line."""
+
+    status: int
+    faults: Sequence[Diagnostic]
+    runs: Sequence[Run] = ()
+    as_json: Callable[[], str] = str
+    describe: Callable[[Run | None], str] = str
+    """Gives what the command prints of a run's findings; or with None, of its whole result."""
+
+
+class Command(NamedTuple):
+    """A command that a case can call."""
+
+    kind: str
+    """The key by which a case names it, or its group."""
+    path: tuple[str, ...]
+    about: str
+    subject: str
+    """The key that the short form gives: `einsum: ab->ba` has only a spec."""
+    values: str
+    """The arguments that a case gives as `args`, as the help has them."""
+    options: Mapping[str, Option]
+    """By their keys."""
+    is_check: bool
+    """True if its exit status is a verdict, whatever its options."""
+    call: Callable[[Sequence[str], str | None], Answer]
+    """Runs a command line, on a text as its standard input. Raises XlatoolsError."""
+
+    @property
+    def has_names(self) -> bool:
+        return "NAME=" in self.values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,15 +69,9 @@ class SuiteCase:
 class CallCase(SuiteCase):
     """A case of a YAML suite."""
 
-    kind: str
-    """module, einsum, gather, scatter or matrix."""
-    call: Mapping[str, Any]
-    args: Sequence[object] | Mapping[str, object] | str = ()
-    """VALUEs in order or by name, or a file of them."""
-    expect: Sequence[object] = ()
-    error: Mapping[str, str] | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Fields of RunOptions."""
+    command: Command
+    keys: Mapping[str, Any]
+    """Its own, and those in its command's mapping."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,38 +1,49 @@
-"""The suite format: from a YAML tree to cases, with every fault in the file at once."""
+"""The suite format: from a YAML tree to cases, with every fault in the file at once.
 
-import re
-from collections.abc import Callable, Mapping
+A case is a call of a command, and its keys are that command's options. The caller lists the
+commands, so a new option needs no change here. The JSON Schema is made from these forms too.
+"""
+
+from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
-from xlatools.diagnostics import Diagnostic, InputError, Span, XlatoolsError, did_you_mean
+from xlatools.diagnostics import Diagnostic, InputError, XlatoolsError, did_you_mean
 from xlatools.harness.options import RunOptions
+from xlatools.jobs.suites import forms
 from xlatools.jobs.suites.document import Node
-from xlatools.jobs.suites.records import CallCase
-from xlatools.programs.gather import GatherNumbers, ScatterNumbers
+from xlatools.jobs.suites.forms import (
+    TEXT,
+    VALUE,
+    Form,
+    list_of,
+    read_keys,
+    record,
+    wrong,
+)
+from xlatools.jobs.suites.records import CallCase, Command, Option
 from xlatools.runtime.devices import INTERPRETED, split_python
 from xlatools.runtime.protocol.messages import DeviceName
 from xlatools.text import listed, shortened
 
 VERSION = 1
 
-Reader = Callable[[Node], Any]
-
-_SPECIALS = re.compile(r"([+-]?)\.(inf|nan)", re.IGNORECASE)
-_STDIN = re.compile(r"(^|=)\s*-\s*$")
-
-
+CHECKS = ("expect", "against", "json", "audit", "finite", "find_nan", "conclusive")
+"""The keys that check a result, and so cannot go with `error`."""
+OUTCOMES = (*CHECKS, "check", "error")
+_SETTINGS = {field.name for field in fields(RunOptions)}
 _NO = ("", "0", "false", "n", "no", "none", "null", "off", "~")
 """How YAML and people say that a case is not to be skipped."""
 
 
 def is_suite(root: Node | None) -> bool:
-    """Whether a document is meant as a suite, right or wrong."""
+    """True if a document is meant as a suite, right or wrong."""
     keys = root.keys if root else {}
     return "version" in keys or "cases" in keys
 
 
-def read_cases(root: Node | None, file: str) -> list[CallCase]:
+def read_cases(root: Node | None, file: str, commands: Sequence[Command]) -> list[CallCase]:
     if root is None or not isinstance(root.value, dict) or "version" not in root.value:
         hint = f"start it with `version: {VERSION}`, then list the cases under `cases:`"
         span = root.span if root else None
@@ -40,8 +51,8 @@ def read_cases(root: Node | None, file: str) -> list[CallCase]:
     if (version := root.value["version"]).value != str(VERSION):
         message = f"this xlatools reads suites of version {VERSION} only"
         raise InputError("suite.version", message, "upgrade it, or fix the number", version.span)
-    readers = {"version": _text, "define": lambda node: None, "cases": _list_of(_case_in(file))}
-    cases: list[CallCase] = _record(root, readers, "a suite").get("cases", [])
+    case = Form(partial(_case, file, commands, set()), {})
+    cases: list[CallCase] = suite_form(case).read(root).get("cases", [])
     if not cases:
         raise InputError(
             "suite.empty", "the suite has no cases", "list them under `cases:`", None, file
@@ -49,253 +60,187 @@ def read_cases(root: Node | None, file: str) -> list[CallCase]:
     return cases
 
 
-def _wrong(node: Node, wanted: str) -> InputError:
-    found = {list: "a list", dict: "a mapping"}.get(type(node.value))
-    found = found or (repr(shortened(str(node.value), 30)) if node.value else "nothing")
-    return InputError("suite.value", f"expected {wanted}, not {found}", span=node.span)
+def suite_form(case: Form) -> Form:
+    keys = {
+        "version": Form(TEXT.read, {"enum": [VERSION, str(VERSION)]}).about(
+            "The format's version."
+        ),
+        "define": Form(id, {}).about("Anything, as a place for anchors. YAML tags are refused."),
+        "cases": Form(list_of(case).read, list_of(case).schema | {"minItems": 1}),
+    }
+    return record("a suite", keys)
 
 
-def _text(node: Node) -> str:
-    if not isinstance(node.value, str) or not node.value.strip() or "\0" in node.value:
-        raise _wrong(node, "text")
-    return node.value
-
-
-def _scalar(convert: Callable[[str], Any], wanted: str) -> Reader:
-    def read(node: Node) -> Any:
-        try:
-            return convert(node.value if isinstance(node.value, str) else "")
-        except (KeyError, ValueError):
-            raise _wrong(node, wanted) from None
-
-    return read
-
-
-_integer = _scalar(int, "an integer")
-_number = _scalar(float, "a number")
-_flag = _scalar(lambda text: {"true": True, "false": False}[text.lower()], "true or false")
-
-
-def _all(jobs: Mapping[Any, tuple[Reader, Node]], faults: list[Diagnostic]) -> dict[Any, Any]:
-    """Apply each reader to its node. Raises the faults of all, and those found before."""
-    found = {}
-    for key, (read, node) in jobs.items():
-        try:
-            found[key] = read(node)
-        except InputError as error:
-            faults += error.diagnostics
-    if faults:
-        unique = dict.fromkeys(faults)  # an alias repeats the faults of its anchor
-        raise InputError.of(sorted(unique, key=lambda f: f.span.start if f.span else 0))
-    return found
-
-
-def _list_of(read: Reader) -> Reader:
-    def read_list(node: Node) -> tuple[Any, ...]:
-        if not isinstance(node.value, list):
-            raise _wrong(node, "a list")
-        return tuple(_all({i: (read, item) for i, item in enumerate(node.value)}, []).values())
-
-    return read_list
-
-
-def _record(node: Node, readers: Mapping[str, Reader], what: str) -> dict[str, Any]:
-    """A mapping with known keys, in which - and _ are the same."""
-    if not isinstance(node.value, dict):
-        raise _wrong(node, f"the keys of {what}")
-    jobs: dict[str, tuple[Reader, Node]] = {}
-    faults = []
-    for written, child in node.value.items():
-        key, span = written.replace("-", "_"), node.keys[written]
-        if key in jobs:
-            faults.append(Diagnostic("suite.key", f"{key} is given twice", "remove one", span))
-        elif key in readers:
-            jobs[key] = readers[key], child
-        else:
-            key = shortened(key)
-            hint = did_you_mean(key, readers) or f"the keys are {listed(readers, 20)}"
-            faults.append(Diagnostic("suite.key", f"{what} has no key {key!r}", hint, span))
-    return _all(jobs, faults)
-
-
-def _value(node: Node) -> object:
-    """A VALUE as `read_value` takes it."""
-    if isinstance(node.value, list):
-        return [_value(item) for item in node.value]
-    if isinstance(node.value, dict):
-        array = _record(node, {"shape": _text, "value": _value}, "an array")
-        if len(array) < 2:
-            raise _wrong(node, "both shape and value")
-        return array
-    special = _SPECIALS.fullmatch(text := _without_stdin(node))
-    return "".join(special.groups()) if special else text
-
-
-def _without_stdin(node: Node) -> str:
-    if _STDIN.search(text := _text(node)):
-        raise _wrong(node, "a value that needs no standard input")
-    return text
-
-
-def _args(node: Node) -> object:
-    if isinstance(node.value, dict):
-        return _all({name: (_value, item) for name, item in node.value.items()}, [])
-    if isinstance(node.value, str) and not node.value.lower().endswith((".npz", ".json")):
-        raise _wrong(node, "a list of values, a mapping of them or a .npz file")
-    return _value(node)
-
-
-def _expect(node: Node) -> object:
-    if "outputs" not in node.keys:
-        return (_value(node),)
-    if outputs := _record(node, {"outputs": _list_of(_value)}, "expect")["outputs"]:
-        return outputs
-    raise _wrong(node, "at least one output")
+# The keys of a case
 
 
 def _error(node: Node) -> dict[str, str]:
-    if not isinstance(node.value, dict):
-        return {"rule": _text(node)}
-    if wanted := _record(node, {"rule": _text, "message": _text}, "an error"):
-        return wanted
-    raise _wrong(node, "a rule or a message")
+    return _FAULT.read(node) if isinstance(node.value, dict) else {"rule": TEXT.read(node)}
 
 
-def _setting(key: str, read: Reader) -> Reader:
-    """A field of RunOptions, refused here if the run would refuse it."""
-
-    def read_setting(node: Node) -> Any:
-        value = read(node)
-        try:
-            RunOptions(**{key: value}).validate()
-            if key == "against" and value not in INTERPRETED:
-                DeviceName.parse(split_python(value)[0])
-        except XlatoolsError as error:
-            fault = error.diagnostics[0]
-            message = fault.message.removeprefix("--")
-            raise InputError("suite.value", message, fault.hint, node.span) from None
-        return value
-
-    return read_setting
+def _json(node: Node) -> Node:
+    if not (node.value and isinstance(node.value, dict)):
+        raise wrong(node, "some keys of the command's JSON")
+    return node
 
 
-_SETTINGS = {
-    "against": _text,
-    "atol": _number,
-    "rtol": _number,
-    "seed": _integer,
-    "timeout": _number,
-    "xla": _list_of(_text),
-}
+def _expect(node: Node) -> list[str]:
+    if "outputs" not in node.keys:
+        return [VALUE.read(node)]
+    outputs: list[str] = _OUTPUTS.read(node)["outputs"]
+    if not outputs:
+        raise wrong(node, "at least one output")
+    return outputs
 
 
-def _call(node: Node, readers: Mapping[str, Reader], what: str) -> dict[str, Any]:
-    """A mapping, or only the value of its first key."""
+def _args(command: Command, node: Node) -> list[str] | str:
+    if isinstance(node.value, list):
+        return [*list_of(VALUE).read(node)]
     if isinstance(node.value, dict):
-        return _record(node, readers, what)
-    first = next(iter(readers))
-    return {first: readers[first](node)}
-
-
-def _module(node: Node) -> dict[str, Any]:
-    if isinstance(node.value, str) and "\n" in node.value:
-        return {"text": _text(node)}
-    readers = dict.fromkeys(("file", "text", "module", "entry"), _text)
-    call = _call(
-        node, {**readers, "stub": _list_of(_without_stdin), "fill_elided": _flag}, "a module"
-    )
-    if ("file" in call) == ("text" in call):
-        raise InputError("suite.key", "a module has either a file or a text", span=node.span)
-    return call
-
-
-def _einsum(node: Node) -> dict[str, Any]:
-    call = _call(node, {"spec": _spec, "strict": _flag, "precision": _text}, "an einsum")
-    if "spec" not in call:
-        raise InputError("suite.key", "an einsum needs a spec", span=node.span)
-    return call
+        if not command.has_names:
+            message = "only the arguments of a module or of eval have names"
+            raise InputError("suite.case", message, "give args as a list", node.span)
+        named = forms.read_all({name: (VALUE, item) for name, item in node.value.items()})
+        return [f"{name}={value}" for name, value in named.items()]
+    if not node.value.lower().endswith((".npz", ".json")):
+        raise wrong(node, "a list of values, a mapping of them or a .npz file")
+    return node.value
 
 
 def _spec(node: Node) -> str:
     if not isinstance(node.value, str):
-        raise _wrong(node, "a spec in quotes, such as 'ab,bc->ac'")
+        raise wrong(node, "a spec in quotes, such as 'ab,bc->ac'")
     return node.value
 
 
-def _matrix(node: Node) -> dict[str, Any]:
-    from xlatools.programs.matrix import OPERATIONS
+def _setting(option: Option, form: Form, node: Node) -> Any:
+    """An option's value, refused here if every run would refuse it."""
+    value = form.read(node)
+    try:
+        if option.name in _SETTINGS and isinstance(value, int | float):
+            RunOptions(**{option.name: value}).validate()  # type: ignore[arg-type]
+        if option.metavar == "DEVICE" and value not in INTERPRETED:
+            DeviceName.parse(split_python(value)[0])
+    except XlatoolsError as error:
+        fault = error.diagnostics[0]
+        message = fault.message.removeprefix("--")
+        raise InputError("suite.value", message, fault.hint, node.span) from None
+    return value
 
+
+_FAULT = record(
+    "an error",
+    {
+        "rule": TEXT.about("A rule such as gather.C21, or a family such as gather."),
+        "message": TEXT.about("A part of the error's message."),
+    },
+)
+_OUTPUTS = record(
+    "expect", {"outputs": Form(list_of(VALUE).read, list_of(VALUE).schema | {"minItems": 1})}
+)
+_EXPECT = Form(_expect, {"anyOf": [VALUE.schema, _OUTPUTS.schema]}).about(
+    "The result: a VALUE, a .npz file, or {outputs: [VALUE, ...]}. NaN and infinity may be expected."
+)
+CASE_KEYS = {
+    "name": TEXT.about("Unique in the suite. Default: line N."),
+    "skip": TEXT.about("Why the case is not run. With no, false or off, it is run."),
+    "error": Form(_error, {"anyOf": [TEXT.schema, _FAULT.schema]}).about(
+        "The command must refuse it with this rule, such as gather.C21, or this family of rules."
+    ),
+    "json": Form(_json, {"type": "object", "minProperties": 1}).about(
+        "Some keys that the command's --json must give. `ok: false` expects exit status 1."
+    ),
+}
+_SUBJECTS = {
+    "spec": Form(_spec, {"type": "string"}).about("Such as 'ab,bc->ac'."),
+    "expr": TEXT.about("An expression in NumPy's notation."),
+    "file": forms.WORD.about("A module in any supported format, or a dump folder."),
+    "text": TEXT.about("The module itself, in place of a file."),
+    "operation": TEXT.about("Which of the group's commands."),
+}
+_BY_TYPE = {bool: forms.FLAG, int: forms.INTEGER, float: forms.NUMBER, list: forms.ITEMS}
+
+
+def option_keys(command: Command) -> dict[str, Form]:
+    """The keys that may stand in the case or in its command's mapping."""
+    found = {}
+    for key, option in command.options.items():
+        by_metavar = {"SECONDS": forms.SECONDS, "DEVICE": TEXT}.get(option.metavar)
+        form = by_metavar or _BY_TYPE.get(option.kind, forms.JOINED)
+        about = f"{option.flag} {option.metavar}".rstrip() + f": {option.help}"
+        found[key] = Form(partial(_setting, option, form), form.schema).about(about)
+    if command.values:
+        kinds = [list_of(VALUE).schema, {"type": "string", "pattern": r"\.(npz|json)$"}]
+        kinds += [{"type": "object", "additionalProperties": VALUE.schema}] * command.has_names
+        about = f"A list of {command.values}, or a .npz file."
+        about += " A mapping gives them by name." if command.has_names else ""
+        found["args"] = Form(partial(_args, command), {"anyOf": kinds}).about(about)
+    return found | ({"expect": _EXPECT} if "expect" in found else {})
+
+
+def subject_keys(command: Command) -> dict[str, Form]:
+    """The keys that say what the command works on. Its mapping has exactly one, if there are any."""
+    keys = ("file", "text") if command.subject == "file" else (command.subject,)
+    return {key: _SUBJECTS[key] for key in keys if key in _SUBJECTS}
+
+
+# Reading a case
+
+
+def _command(kind: str, node: Node, commands: Sequence[Command]) -> Command:
+    group = {x.path[-1]: x for x in commands if x.kind == kind}
+    if (first := next(iter(group.values()))).subject != "operation":
+        return first
     named = node.value.get("operation") if isinstance(node.value, dict) else node
     if named is None:
-        raise InputError("suite.key", "a matrix call needs an operation", span=node.span)
-    if (name := shortened(_text(named))) not in OPERATIONS:
-        hint = did_you_mean(name, OPERATIONS) or f"the operations are {listed(OPERATIONS)}"
-        raise InputError("suite.value", f"there is no matrix operation {name!r}", hint, named.span)
-    by_type = {bool: _flag, int: _integer, str: _text, tuple: _list_of(_integer)}
-    options = {key: by_type[kind] for key, kind in OPERATIONS[name].options.items()}
-    return _call(node, {"operation": _text, **options}, name)
+        raise InputError("suite.key", f"a {kind} case needs an operation", span=node.span)
+    if (name := shortened(TEXT.read(named))) not in group:
+        hint = did_you_mean(name, group) or f"the operations are {listed(group)}"
+        raise InputError("suite.value", f"there is no {kind} operation {name!r}", hint, named.span)
+    return group[name]
 
 
-def _indexing(numbers: type[GatherNumbers | ScatterNumbers], what: str, **more: Reader) -> Reader:
-    scalars = {"index_vector_dim": _integer, "indices_are_sorted": _flag, "unique_indices": _flag}
-    readers = {f.name: scalars.get(f.name, _list_of(_integer)) for f in fields(numbers)}
-    return lambda node: _call(node, {"like": _text, "from": _text, **more, **readers}, what)
+def _call(command: Command, node: Node) -> Node:
+    """The command's mapping. For short, it may be only the value of its subject."""
+    if isinstance(node.value, dict):
+        return node
+    key = "text" if command.subject == "file" and "\n" in node.value else command.subject
+    return Node({key: node}, node.span, {key: node.span})
 
 
-_KINDS = {
-    "module": _module,
-    "einsum": _einsum,
-    "gather": _indexing(GatherNumbers, "a gather"),
-    "scatter": _indexing(ScatterNumbers, "a scatter", combine=_text),
-    "matrix": _matrix,
-}
-_CASE = {
-    "name": _text,
-    **_KINDS,
-    "args": _args,
-    "expect": _expect,
-    "error": _error,
-    "skip": _text,
-    **{key: _setting(key, read) for key, read in _SETTINGS.items()},
-}
-
-
-def _case_in(file: str) -> Reader:
-    names: set[str] = set()
-
-    def read(node: Node) -> CallCase:
-        keys = _record(node, _CASE, "a case")
-        span: Span = node.keys.get("name", node.span)
-        line = span.position.line
-        name = keys.get("name", f"line {line}")
-        kinds = [kind for kind in _KINDS if kind in keys]
-        outcomes = [key for key in ("expect", "against", "error") if key in keys]
-        faults = []
-        if len(kinds) != 1:
-            has = listed(kinds) or "nothing to run"
-            faults.append((f"the case has {has}", f"give it one of {', '.join(_KINDS)}"))
-        if not outcomes or ("error" in outcomes and len(outcomes) > 1):
-            has = listed(outcomes) or "nothing to check"
-            faults.append((f"the case has {has}", "give it one of expect, against, error"))
-        if "name" in keys and name in names:
-            faults.append((f"two cases are called {shortened(name)!r}", "rename one"))
-        if kinds != ["module"] and isinstance(keys.get("args"), dict):
-            faults.append(("only a module's arguments have names", "give args as a list"))
-        names.add(name)
-        if faults:
-            raise InputError.of(Diagnostic("suite.case", *fault, span) for fault in faults)
-        is_skipped = keys.get("skip", "").lower() not in _NO
-        return CallCase(
-            name=name,
-            file=file,
-            line=line,
-            skip=keys["skip"] if is_skipped else None,
-            kind=kinds[0],
-            call=keys[kinds[0]],
-            args=keys.get("args", ()),
-            expect=keys.get("expect", ()),
-            error=keys.get("error"),
-            settings={key: keys[key] for key in _SETTINGS if key in keys},
-        )
-
-    return read
+def _case(file: str, commands: Sequence[Command], names: set[str], node: Node) -> CallCase:
+    if not isinstance(node.value, dict):
+        raise wrong(node, "the keys of a case")
+    span, kinds = node.keys.get("name", node.span), dict.fromkeys(x.kind for x in commands)
+    given = [key for key in node.value if key.replace("-", "_") in kinds]
+    if len(given) != 1:
+        known = [*kinds, *CASE_KEYS, *(key for x in commands for key in option_keys(x))]
+        read_keys("a case", (node, dict.fromkeys(known, Form(id, {}))))
+        message = f"the case has {listed(given) or 'nothing to run'}"
+        raise InputError("suite.case", message, f"give it one of {', '.join(kinds)}", span)
+    rest = dict(node.value)
+    command = _command(given[0].replace("-", "_"), call := rest.pop(given[0]), commands)
+    options, subjects = option_keys(command), subject_keys(command)
+    keys = read_keys(
+        f"a case of `{' '.join(command.path)}`",
+        (Node(rest, node.span, node.keys), CASE_KEYS | options),
+        (_call(command, call), subjects | options),
+    )
+    line = span.position.line
+    name = keys.get("name", f"line {line}")
+    outcomes = [key for key in OUTCOMES if keys.get(key)]
+    faults = []
+    if subjects and len(subjects.keys() & keys.keys()) != 1:
+        faults.append((f"{command.kind} needs one {' or '.join(subjects)}", "give exactly one"))
+    if "error" in outcomes and outcomes[0] in CHECKS:
+        faults.append((f"the case has {listed(outcomes)}", "remove one"))
+    if not outcomes and not command.is_check:
+        usable = [key for key in OUTCOMES if key in options | CASE_KEYS]
+        faults.append(("the case has nothing to check", f"give it one of {', '.join(usable)}"))
+    if "name" in keys and name in names:
+        faults.append((f"two cases are called {shortened(name)!r}", "rename one"))
+    names.add(name)
+    if faults:
+        raise InputError.of(Diagnostic("suite.case", *fault, span) for fault in faults)
+    skip = keys["skip"] if keys.get("skip", "").lower() not in _NO else None
+    return CallCase(name=name, file=file, line=line, skip=skip, command=command, keys=keys)
