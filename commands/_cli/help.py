@@ -29,7 +29,7 @@ _VALUES: Rows = [
     ("'f32[2,3]'", "Random values of this shape."),
     ("'f32[2,3]=iota'", "Or =zeros, =ones, =eye, a number or a file."),
     ("'s32[2] {0, 2}'", "An XLA literal."),
-    ("x.npy", "Or a .npz, .json or .csv file."),
+    ("x.npy", "Or a .json, .csv or .npz file; d.npz:NAME picks one array."),
     ("-", "Another command's --json, or a .npy, from a pipe."),
 ]
 _STYLES = {
@@ -62,6 +62,8 @@ def help_report(path: registry.Path, status: int = 0, is_short: bool = False) ->
         sections = {title: rows for title, rows in sections.items() if rows}
         if any(_VALUE.search(text) for rows in sections.values() for row in rows for text in row):
             sections["A VALUE is one of"] = list(_VALUES)
+        if not is_short:
+            sections |= getattr(registry.module_at(path), "help_sections", dict)()
     paragraphs = [summary, *filter(None, details.split("\n\n"))]
     terms = [term for rows in sections.values() for term, _ in rows]
     column = max(len(term) for term in terms if len(term) <= min(_WIDEST_TERM, width // 2))

@@ -51,3 +51,16 @@ def test_python_is_never_run(cli, tmp_path):
 @pytest.mark.parametrize("values", [["[1]"], ["x=1", "x=2"], ["2x=1"], ["if=1"]])
 def test_bad_names(cli, values):
     assert cli("eval", "1", *values, "--device", "reference", "--json").rules == ["eval.name"]
+
+
+def test_an_unknown_function_leads_to_the_list_of_all(cli):
+    from xlatools.lazy.vocabulary import FUNCTIONS, TYPES
+
+    assert "`xlatools eval --help` lists the functions" in cli("eval", "convolve(1)").err
+    assert FUNCTIONS.keys() - TYPES <= {*cli("eval", "--help").out.replace(",", " ").split()}
+
+
+def test_a_typed_division_by_zero_gets_a_note(cli):
+    for divisor, is_noted in (("s32[2]=iota", True), ("s32[2]=[-1,1]", False)):
+        done = cli("eval", "5 % (x * 1)", f"x={divisor}", "--device", "reference")
+        assert ("divided by zero" in done.err) == is_noted

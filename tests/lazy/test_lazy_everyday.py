@@ -42,6 +42,15 @@ np.add(x, 1); np.subtract(1, i); np.multiply(x, x); np.divide(i, 2); np.mod(i, 4
 np.floor_divide(i, 4); np.less(u, 300); np.logical_and(i, 2); np.logical_xor(u, 1); np.logical_not(n)
 np.diagonal(t); t.diagonal(1, 2, 1); u.sum(dtype=np.uint8); np.cumsum(i, dtype=float)
 np.clip(x, a_min=0, a_max=1); np.full(2, fill_value=3); z.real + z.imag; np.einsum('ij,kj', x, x)
+np.sinh(x); np.cosh(x); np.exp2(x); np.cbrt(x); np.arctan(x); np.arcsin(x / 3); np.arccos(x / 3)
+np.arcsinh(x); np.arccosh(x + 4); np.arctanh(x / 3); np.isinf(n); np.logaddexp(n, n[::-1])
+np.linalg.norm(t); np.linalg.norm(x, axis=1, keepdims=True); np.linalg.norm(z, 1); np.linalg.norm(i, 'fro')
+np.linalg.norm(x, np.inf, 0); np.linalg.norm(i, 0, 1); np.allclose(x, x + 1e-9); np.reciprocal(x)
+np.moveaxis(t, 0, -1); np.broadcast_to(u, (2, 3)); np.tile(i, 2); np.tile(u, (2, 2)); i.repeat(2, 1)
+np.repeat(i, 2); np.flip(t); np.flip(t, 1); np.roll(i, 1); np.roll(t, -7, 1); np.split(x, 5, 1)[3]
+np.pad(i, 1); np.pad(x, ((0, 1), (2, 0)), constant_values=-np.inf); np.pad(u, (1, 2)); np.pad(i > 0, 1)
+np.take(t, [[0, -1]], 1); x.take(7); np.take_along_axis(x, np.argsort(x), 1); np.linspace(0, 1, 4)
+np.take_along_axis(t, np.argmax(t, 1, keepdims=True), 1); np.linspace(-3, 2, 4, False, dtype=int)
 """
 CASES = [text.strip() for line in EXPRESSIONS.strip().splitlines() for text in line.split(";")]
 

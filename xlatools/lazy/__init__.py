@@ -7,7 +7,7 @@
 docs/lazy.md describes them.
 """
 
-from xlatools.lazy import composite, creation, functions
+from xlatools.lazy import composite, creation, functions, nn, rearrange
 from xlatools.lazy.composite import *  # noqa: F403
 from xlatools.lazy.compute import cache_info
 from xlatools.lazy.control import (
@@ -22,6 +22,8 @@ from xlatools.lazy.control import (
 from xlatools.lazy.creation import *  # noqa: F403
 from xlatools.lazy.devices import all_devices, set_cpu_devices
 from xlatools.lazy.functions import *  # noqa: F403
+from xlatools.lazy.nn import *  # noqa: F403
+from xlatools.lazy.rearrange import *  # noqa: F403
 from xlatools.lazy.tensor import Tensor
 
 __all__ = [
@@ -40,3 +42,5 @@ __all__ = [
 __all__ += functions.__all__
 __all__ += composite.__all__
 __all__ += creation.__all__
+__all__ += nn.__all__
+__all__ += rearrange.__all__

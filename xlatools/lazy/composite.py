@@ -3,68 +3,48 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from string import ascii_letters
 
 from xlatools.diagnostics import InputError
 from xlatools.lazy import operands, operators
 from xlatools.lazy.functions import (
-    concatenate,
     diagonal,
     einsum,
+    erf,
     exp,
     log,
+    log1p,
     maximum,
     minimum,
     rint,
     sqrt,
     where,
 )
+from xlatools.lazy.rearrange import along, flatten, flip, take_along_axis
 from xlatools.lazy.tensor import Axes, Tensor, TensorLike, apply, as_tensor, is_plain, operand, wrap
 from xlatools.programs import arithmetic
 from xlatools.programs.numeric import accumulating_type
 from xlatools.shapes import DType
-from xlatools.text import listed
 
 __all__ = [
-    "argsort",
-    "clip",
-    "cumprod",
-    "cumsum",
-    "dot",
-    "expand_dims",
-    "flatten",
-    "log2",
-    "log10",
-    "matmul",
-    "outer",
-    "pow",
-    "relu",
-    "round",
-    "softmax",
-    "sort",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "swapaxes",
-    "trace",
-    "var",
+    *("argsort", "clip", "cumprod", "cumsum", "dot", "erfc", "log2", "log10", "logaddexp"),
+    *("matmul", "norm", "outer", "pow", "round", "sort", "square", "std", "top_k", "trace", "var"),
 ]
 
 
-def _axis(x: Tensor, axis: object) -> int:
-    return operands.axes_of(operands.integer(axis, "the axis"), operand(x).shape)[0]
+def floated(x: TensorLike) -> Tensor:
+    """A float as it is, and an integer as the float that JAX makes of it."""
+    return apply(arithmetic.unchanged, [x], operands.inexact)
 
 
-def _widened(x: TensorLike) -> tuple[Tensor, DType]:
+def widened(x: TensorLike) -> tuple[Tensor, DType]:
     """`x` in the float type to work in, and the type of the result."""
     x = as_tensor(x)
     wide = apply(arithmetic.unchanged, [x], lambda t: accumulating_type(operands.inexact(t)))
     return wide, operands.inexact(x.dtype)
 
 
-def _narrowed(x: Tensor, dtype: DType) -> Tensor:
+def narrowed(x: Tensor, dtype: DType) -> Tensor:
     """Back in the type of the operand, unless that was never named."""
     return x if is_plain(x) else x.astype(dtype)
 
@@ -87,11 +67,11 @@ def square(x: TensorLike) -> Tensor:
 
 def _logarithm(x: TensorLike, base: int) -> Tensor:
     """A power of the base gives a whole number, which the quotient alone may just miss."""
-    wide, dtype = _widened(x)
+    wide, dtype = widened(x)
     result = log(wide) / math.log(base)
     if not dtype.is_complex:
         result = where(base ** rint(result) == wide, rint(result), result)
-    return _narrowed(result, dtype)
+    return narrowed(result, dtype)
 
 
 def log2(x: TensorLike) -> Tensor:
@@ -102,8 +82,21 @@ def log10(x: TensorLike) -> Tensor:
     return _logarithm(x, 10)
 
 
-def relu(x: TensorLike) -> Tensor:
-    return maximum(x, 0)
+def logaddexp(x: TensorLike, y: TensorLike) -> Tensor:
+    x, y = map(floated, _pair(x, y))
+    (x, dtype), (y, _) = widened(x), widened(y)
+    gap = where(x == y, 0, abs(x - y))  # of two infinities too
+    return narrowed(maximum(x, y) + log1p(exp(-gap)), dtype)
+
+
+def erfc(x: TensorLike) -> Tensor:
+    """`1 - erf(x)`. Where that cancels, Laplace's continued fraction gives the digits."""
+    x, dtype = widened(x)
+    fraction = far = clip(x, 2, 30)
+    for n in range(50 if x.dtype is DType.F64 else 14, 0, -1):
+        fraction = far + n / 2 / fraction
+    tail = exp(-far * far) / (fraction * math.sqrt(math.pi))
+    return narrowed(where(x > 2, tail, 1 - erf(x)), dtype)
 
 
 def clip(x: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
@@ -126,18 +119,18 @@ def round(x: TensorLike, decimals: int = 0) -> Tensor:
         raise InputError("lazy.setting", f"decimals cannot be {decimals}", "use -300 to 300")
     if not x.dtype.is_inexact:
         return _rounded_integers(x, 10**-decimals)
-    (wide, dtype), scale = _widened(x), 10.0 ** abs(decimals)
+    (wide, dtype), scale = widened(x), 10.0 ** abs(decimals)
     result = rint(wide * scale) / scale if decimals > 0 else rint(wide / scale) * scale
-    return _narrowed(result, dtype)
+    return narrowed(result, dtype)
 
 
 def _rounded_integers(x: Tensor, unit: int) -> Tensor:
     """To the nearest multiple of an even `unit`, in integers: a float would lose digits."""
     wide = x if is_plain(x) else x.astype(operands.roomy(x.dtype, 64))
     if unit > (DType.U64 if wide.dtype is DType.U64 else DType.S64).bounds[1]:
-        return _narrowed(wide * 0, x.dtype)
+        return narrowed(wide * 0, x.dtype)
     units = wide // unit
-    return _narrowed((units + (wide % unit + units % 2 > unit // 2)) * unit, x.dtype)
+    return narrowed((units + (wide % unit + units % 2 > unit // 2)) * unit, x.dtype)
 
 
 # Products
@@ -178,31 +171,52 @@ def trace(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Ten
 # Along a dimension
 
 
-def _along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
-    """With no axis, the tensor is flattened."""
-    x = as_tensor(x)
-    return (flatten(x), 0) if axis is None else (x, _axis(x, axis))
-
-
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
-    x, axis = _along(x, axis)
+    x, axis = along(x, axis)
     return apply(arithmetic.cumulative, [x], operands.roomy, axis=axis, opcode="add")
 
 
 def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
-    x, axis = _along(x, axis)
+    x, axis = along(x, axis)
     return apply(arithmetic.cumulative, [x], operands.roomy, axis=axis, opcode="multiply")
 
 
 def sort(x: TensorLike, axis: int | None = -1) -> Tensor:
     """Ascending and stable, with NaN last."""
-    x, axis = _along(x, axis)
+    x, axis = along(x, axis)
     return apply(arithmetic.sort, [x], axis=axis, positions=False)
 
 
 def argsort(x: TensorLike, axis: int | None = -1) -> Tensor:
-    x, axis = _along(x, axis)
+    x, axis = along(x, axis)
     return apply(arithmetic.sort, [x], axis=axis, positions=True)
+
+
+def top_k(x: TensorLike, k: int) -> tuple[Tensor, Tensor]:
+    """The k largest along the last dimension, and their positions. Of equals, the first wins."""
+    x, _ = along(x, -1)
+    if not 0 <= operands.integer(k, "k") <= x.shape[-1]:
+        raise InputError("lazy.setting", f"k cannot be {k}", f"use 0 to {x.shape[-1]}")
+    positions = x.shape[-1] - 1 - flip(argsort(flip(x, -1)), -1)[..., :k]
+    return take_along_axis(x, positions), positions
+
+
+def norm(
+    x: TensorLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
+) -> Tensor:
+    """Any norm of vectors, or the Frobenius norm."""
+    wide, dtype = widened(x)
+    size, rank = abs(wide), len(operands.axes_of(axis, operand(wide).shape))
+    if ord is None or (ord, rank) in ((2, 1), ("fro", 2)):
+        result = sqrt(square(size).sum(axis, keepdims))
+    elif rank != 1 or not isinstance(ord, int | float):
+        raise InputError("lazy.setting", "ord is a number, and only for vectors", "give one axis")
+    elif math.isinf(ord):
+        result = (size.max if ord > 0 else size.min)(axis, keepdims)
+    else:
+        terms = size**ord if ord else where(size, 1.0, 0.0)
+        result = terms.sum(axis, keepdims) ** (1 / (ord or 1))
+    return narrowed(result, dtype.real)
 
 
 def _variance(x: Tensor, axis: Axes, ddof: int, keepdims: bool) -> Tensor:
@@ -212,56 +226,10 @@ def _variance(x: Tensor, axis: Axes, ddof: int, keepdims: bool) -> Tensor:
 
 
 def var(x: TensorLike, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    wide, dtype = _widened(x)
-    return _narrowed(_variance(wide, axis, ddof, keepdims), dtype.real)
+    wide, dtype = widened(x)
+    return narrowed(_variance(wide, axis, ddof, keepdims), dtype.real)
 
 
 def std(x: TensorLike, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    wide, dtype = _widened(x)
-    return _narrowed(sqrt(_variance(wide, axis, ddof, keepdims)), dtype.real)
-
-
-def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
-    wide, dtype = _widened(x)
-    powers = exp(wide - wide.max(axis, keepdims=True))
-    return _narrowed(powers / powers.sum(axis, keepdims=True), dtype)
-
-
-# Shapes
-
-
-def flatten(x: TensorLike) -> Tensor:
-    x = as_tensor(x)
-    return x.reshape(x.size)
-
-
-def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
-    x = as_tensor(x)
-    axes = operands.axes_of(axis, operand(x).shape)
-    if axis is not None and (longer := [a for a in axes if x.shape[a] != 1]):
-        message = f"dimension {longer[0]} of {operand(x).shape} does not have size 1"
-        raise InputError("lazy.axis", message, "leave out the axis, to drop all that do")
-    return x.reshape([size for a, size in enumerate(x.shape) if size != 1 or a not in axes])
-
-
-def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
-    x, added = as_tensor(x), operands.integers(axis, "an axis")
-    rank, sizes = x.ndim + len(added), iter(x.shape)
-    axes = operands.axes_of(added, operand(x).shape.with_dims([*x.shape, *[1] * len(added)]))
-    return x.reshape([1 if a in axes else next(sizes) for a in range(rank)])
-
-
-def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
-    x = as_tensor(x)
-    a, b = _axis(x, axis1), _axis(x, axis2)
-    return x.transpose([{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
-
-
-def stack(values: Sequence[TensorLike], axis: int = 0) -> Tensor:
-    if not isinstance(values, list | tuple) or not values:
-        raise InputError("lazy.operand", "stack takes a list of arrays", "write [x, y]")
-    nodes = operands.promoted([operand(value) for value in values])
-    if len(shapes := dict.fromkeys(str(node.shape) for node in nodes)) > 1:
-        raise InputError("lazy.operand", f"cannot stack {listed(shapes)}", "give them one shape")
-    axis = operands.integer(axis, "the axis")
-    return concatenate([expand_dims(wrap(node), axis) for node in nodes], axis)
+    wide, dtype = widened(x)
+    return narrowed(sqrt(_variance(wide, axis, ddof, keepdims)), dtype.real)

@@ -24,14 +24,7 @@ from xlatools.values.numbers import Untyped
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-__all__ = ["arange", "eye", "full", "ones", "zeros"]
-
-
-def _sizes(shape: object) -> tuple[int, ...]:
-    dims = operands.integers(shape, "a size")
-    if min(dims, default=0) < 0:
-        raise InputError("lazy.setting", f"a size cannot be {min(dims)}", "give 0 or more")
-    return dims
+__all__ = ["arange", "eye", "full", "linspace", "ones", "zeros"]
 
 
 def _made(
@@ -62,7 +55,7 @@ def _made(
 def full(
     shape: int | Sequence[int], fill_value: TensorLike, dtype: DTypeLike | None = None
 ) -> Tensor:
-    return apply(stretch, [Tensor(fill_value, dtype=dtype)], dims=_sizes(shape))
+    return apply(stretch, [Tensor(fill_value, dtype=dtype)], dims=operands.sizes(shape))
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
@@ -75,10 +68,28 @@ def ones(shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
 
 def eye(n: int, m: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """Ones on diagonal k of a matrix with n rows and m columns."""
-    rows, columns = _sizes([n, n if m is None else m])
+    rows, columns = operands.sizes([n, n if m is None else m])
     k, samples = operands.integer(k, "k"), Untyped([0.0, 1.0], (2,))
     return _made(
         "eye", (rows, columns), samples, dtype, lambda t: np.eye(rows, columns, k, numpy_type(t))
+    )
+
+
+def linspace(
+    start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: DTypeLike | None = None
+) -> Tensor:
+    if not all(isinstance(x, int | float) and abs(x) < 1e308 for x in (start, stop)):
+        raise InputError("lazy.setting", "linspace takes plain numbers", "write linspace(0, 1, 5)")
+    dims, samples = operands.sizes([num]), Untyped([float(start), float(stop)], (2,))
+    spaced = partial(
+        np.linspace, float(start), float(stop), num, operands.flag(endpoint, "endpoint")
+    )
+    return _made(
+        "linspace",
+        dims,
+        samples,
+        dtype,
+        lambda t: cast(spaced() if t.is_inexact else np.floor(spaced()), t),
     )
 
 

@@ -7,6 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -16,9 +17,9 @@ from xlatools.ir import Module
 from xlatools.lazy import operators, vocabulary
 from xlatools.lazy.devices import defaulting_to
 from xlatools.lazy.graph import Node, Trace
-from xlatools.lazy.operands import element_type, leaf
+from xlatools.lazy.operands import Operand, element_type, leaf
 from xlatools.lazy.syntax import PREFIX, Expression
-from xlatools.lazy.tensor import as_tensor, operand, wrap
+from xlatools.lazy.tensor import Tensor, as_tensor, operand, wrap
 from xlatools.lazy.vocabulary import CONSTANTS, FUNCTIONS, MAKERS
 from xlatools.runtime.devices import REFERENCE
 from xlatools.text import listed, shortened
@@ -118,6 +119,10 @@ def trace_expression(text: str, values: Mapping[str, object], seed: int = 0) -> 
     plain = not converts and all(isinstance(scope[name], _Number) for name in used)
     with defaulting_to(REFERENCE):
         trace = Trace(_Walk(expression, scope, folds=not plain).outputs())
+    if any(map(operators.divides_by_zero, trace.nodes)):
+        notes.append(
+            Note("undefined", "an integer is divided by zero, and the result is XLA's own")
+        )
     return Traced(
         trace.module(),
         lambda: [node.buffer.array() for node in trace.arguments],
@@ -147,7 +152,7 @@ class _Walk:
     def outputs(self) -> list[Node]:
         root = self.expression.root
         parts = root.elts if isinstance(root, ast.Tuple) and root.elts else [root]
-        return [self.value(part, lambda x: operand(as_tensor(x))) for part in parts]
+        return [node for part in parts for node in self.value(part, _nodes)]
 
     def value(self, node: ast.expr, finish: Callable[[Any], Any] = lambda value: value) -> Any:
         try:
@@ -187,8 +192,9 @@ class _Walk:
                 return FUNCTIONS[name](x) if name in FUNCTIONS else getattr(x, name)
             case ast.Subscript(owner, index):
                 x, key = self.value(owner), self.value(index)
-                if isinstance(x, tuple) and type(key) is int and -len(x) <= key < len(x):
-                    return x[key]
+                if isinstance(x, tuple) and type(key) in (int, slice):
+                    with suppress(IndexError, TypeError, ValueError):
+                        return x[key]
                 return as_tensor(x)[key]
         assert isinstance(node, ast.Call)
         given = [self.value(argument) for argument in node.args]
@@ -251,6 +257,15 @@ class _Walk:
             result = function(*given)
             return result if result.ndim else result.astype(doubled(result.dtype)).item()
         return function(*given, **named)
+
+
+def _nodes(value: object) -> list[Operand]:
+    """The outputs that a value makes: `split` and `top_k` give several."""
+    are_several = isinstance(value, tuple) and any(isinstance(x, Tensor) for x in value)
+    return [
+        operand(as_tensor(x))
+        for x in (value if isinstance(value, tuple) and are_several else [value])
+    ]
 
 
 def _bounded(value: object) -> object:

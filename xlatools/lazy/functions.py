@@ -19,39 +19,11 @@ from xlatools.shapes import DType
 from xlatools.text import shortened
 
 __all__ = [
-    "atan2",
-    "ceil",
-    "concatenate",
-    "conj",
-    "cos",
-    "diagonal",
-    "einsum",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "imag",
-    "isclose",
-    "isfinite",
-    "isnan",
-    "log",
-    "log1p",
-    "maximum",
-    "minimum",
-    "real",
-    "rint",
-    "rsqrt",
-    "set_diagonal",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sqrt",
-    "symmetrize",
-    "tan",
-    "tanh",
-    "tril",
-    "triu",
-    "where",
+    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "concatenate"),
+    *("conj", "cos", "cosh", "diagonal", "einsum", "erf", "exp", "exp2", "expm1", "floor", "imag"),
+    *("isclose", "isfinite", "isinf", "isnan", "log", "log1p", "maximum", "minimum", "real"),
+    *("rint", "rsqrt", "set_diagonal", "sigmoid", "sign", "sin", "sinh", "sqrt", "symmetrize"),
+    *("tan", "tanh", "tril", "triu", "where"),
 ]
 
 
@@ -73,6 +45,9 @@ sin = _unary("sine")
 cos = _unary("cosine")
 tan = _unary("tan")
 tanh = _unary("tanh")
+sinh, cosh, exp2, cbrt = map(_unary, ("sinh", "cosh", "exp2", "cbrt"))
+asin, acos, atan = map(_unary, ("asin", "acos", "atan"))
+asinh, acosh, atanh = map(_unary, ("asinh", "acosh", "atanh"))
 sigmoid = _unary("logistic")
 erf = _unary("erf")
 isfinite = _unary("is-finite")
@@ -90,6 +65,10 @@ atan2 = _binary("atan2", inexact)
 
 def isnan(x: TensorLike) -> Tensor:
     return apply(arithmetic.compare, [x, x], direction="NE")
+
+
+def isinf(x: TensorLike) -> Tensor:
+    return ~(isfinite(x) | isnan(x))
 
 
 def where(condition: TensorLike, x: TensorLike, y: TensorLike) -> Tensor:

@@ -137,6 +137,13 @@ def integers(value: Any, role: str) -> tuple[int, ...]:
     return tuple(integer(item, role) for item in items)
 
 
+def sizes(shape: object) -> tuple[int, ...]:
+    dims = integers(shape, "a size")
+    if min(dims, default=0) < 0:
+        raise InputError("lazy.setting", f"a size cannot be {min(dims)}", "give 0 or more")
+    return dims
+
+
 def flag(value: object, role: str) -> bool:
     if not isinstance(value, bool | np.bool):
         raise InputError("lazy.setting", f"{role} cannot be {_shown(value)}", "give True or False")

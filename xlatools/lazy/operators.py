@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from xlatools.diagnostics import InputError
 from xlatools.ir import Instruction
-from xlatools.lazy.graph import Node
+from xlatools.lazy.graph import Node, Recipe
 from xlatools.lazy.operands import (
     Lift,
     Operand,
@@ -90,6 +90,20 @@ def _require_integer_result(name: str, right: Node, is_plain: bool) -> None:
         raise InputError("value.range", "an integer cannot be divided by zero", hint)
     if name in ("lshift", "rshift") and is_plain and has(operator.lt):
         raise InputError("value.range", "a shift count cannot be negative", hint)
+
+
+def divides_by_zero(node: Node) -> bool:
+    """True if the node is an integer `//` or `%` whose divisor is known to hold a zero."""
+    builds = (arithmetic.floor_divide, arithmetic.modulo)
+    if not (
+        isinstance(node.content, Recipe)
+        and node.content.build in builds
+        and node.shape.dtype.is_integer
+    ):
+        return False
+    least, most = facts_of(node.inputs[1]).bounds()
+    values = host_values(node.inputs[1]) if least <= 0 <= most else None
+    return values is not None and not widened(values).all()
 
 
 def _compared_beyond_range(name: str, x: Operand, y: Operand) -> Node | None:

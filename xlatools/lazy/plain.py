@@ -198,7 +198,9 @@ def _growth(
         case "not":
             return _Growth(x + 1, np.invert)
         case "exponential" | "exponential-minus-one":
-            return _Growth(power(e, x), _overflowing_exponentials)
+            return _Growth(power(e, x), partial(_overflowing, np.exp))
+        case "exp2" | "sinh" | "cosh":
+            return _Growth(power(e, x), partial(_overflowing, getattr(np, opcode)))
         case "shift-left":
             return _Growth(
                 x * power(2, y), lambda a, b: a << np.minimum(b, _MOST_BITS, dtype=b.dtype)
@@ -217,9 +219,9 @@ def _times(x: Any, y: Any) -> Any:
     return max(-BEYOND, min(x * y, BEYOND)) if isinstance(y, int) else x * y
 
 
-def _overflowing_exponentials(x: Array) -> Array:
-    """Only these need a wider type. The others have no whole digits to keep."""
-    powers = np.exp(x)
+def _overflowing(function: Callable[[Array], Array], x: Array) -> Array:
+    """The results that f32 cannot hold. The others have no whole digits to keep."""
+    powers = function(x)
     return powers[abs(powers) > np.finfo(np.float32).max]
 
 

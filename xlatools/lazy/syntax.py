@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from xlatools.diagnostics import Diagnostic, InputError, Source, Span, did_you_mean
-from xlatools.text import listed, shortened
+from xlatools.text import shortened
 
 MOST_CHARACTERS = 10_000
 MOST_DEPTH = 200
@@ -14,7 +14,7 @@ _MOST_FAULTS = 20
 
 PREFIX = "np."
 """Every library's prefix is read as this one, and is then part of the name."""
-_LIBRARIES = ("np", "numpy", "jnp", "jax.numpy", "nn", "jax.nn")
+_LIBRARIES = ("np", "numpy", "jnp", "jax.numpy", "nn", "jax.nn", "lax", "jax.lax")
 
 _ALLOWED = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Attribute, ast.Subscript, ast.Slice),
@@ -72,7 +72,7 @@ class Expression:
 
     @property
     def names(self) -> set[str]:
-        """Those that stand for values."""
+        """The names that stand for values."""
         found = (node for node in ast.walk(self.root) if isinstance(node, ast.Name))
         return {node.id for node in found if node not in self.callees}
 
@@ -114,11 +114,9 @@ class Expression:
             return None
         if name in known[kind]:
             return None
-        hint = did_you_mean(name, known[kind]) or {
-            "value": f"give it as {shortened(name)}=VALUE",
-            "function": f"some functions are {listed(known[kind], 12)}",
-            "constant": "the constants are pi, e, inf, nan, newaxis and the types",
-        }.get(kind, f"the {kind}s are {listed(known[kind], 12)}")
+        advice = f"`xlatools eval --help` lists the {kind}s"
+        advice = f"give it as {shortened(name)}=VALUE" if kind == "value" else advice
+        hint = did_you_mean(name, known[kind]) or advice
         return "eval.name", f"there is no {kind} {shortened(name)}", hint
 
 
@@ -136,7 +134,8 @@ class _Prefixes(ast.NodeTransformer):
         text = ".".join([owner.id, *path]) if isinstance(owner, ast.Name) else ""
         for library in self.libraries:
             if text.startswith(f"{library}."):
-                name = PREFIX + text.removeprefix(f"{library}.")
+                kept = "lax." if "lax" in library else ""  # its max and its dot are not NumPy's
+                name = PREFIX + kept + text.removeprefix(f"{library}.")
                 return ast.copy_location(ast.Name(name, ast.Load()), node)
         return self.generic_visit(node)
 

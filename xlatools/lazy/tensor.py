@@ -95,12 +95,12 @@ class Tensor:
 
     @property
     def device(self) -> str:
-        """Where it is, such as "cpu:0"."""
+        """The tensor's device, such as "cpu:0"."""
         return self._node.device
 
     @property
     def is_pending(self) -> bool:
-        """Whether it has yet to be computed."""
+        """True until the tensor is computed."""
         return self._node.is_pending
 
     def __repr__(self) -> str:
@@ -284,11 +284,14 @@ def wrap(node: Node) -> Tensor:
 
 
 def operand(value: object) -> Operand:
+    if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in value):
+        message = f"this is a list of {len(value)}, and not one array"
+        raise InputError("lazy.operand", message, "index it, or join it with stack or concatenate")
     return value._node if isinstance(value, Tensor) else operands.plain_operand(value)
 
 
 def is_plain(x: Tensor) -> bool:
-    """Whether it derives from plain numbers, so that nobody named its type."""
+    """True if the tensor derives from plain numbers, so that nobody named its type."""
     return x._node.plain is not None
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from xlatools.lazy import composite, creation, functions, operators
+from xlatools.lazy import composite, creation, functions, nn, operators, rearrange
 from xlatools.lazy.operands import as_type, element_type, facts_of
 from xlatools.lazy.tensor import Tensor, as_tensor, is_plain, operand, wrap
 from xlatools.runtime.devices import REFERENCE
@@ -88,7 +88,7 @@ TENSOR_METHODS: dict[str, Callable[..., Tensor]] = {
 METHODS = (
     *TENSOR_METHODS,
     *("astype", "argsort", "clip", "conj", "cumprod", "cumsum", "diagonal", "dot", "flatten"),
-    *("ravel", "round", "sort", "squeeze", "std", "swapaxes", "trace", "var"),
+    *("ravel", "repeat", "round", "sort", "squeeze", "std", "swapaxes", "take", "trace", "var"),
 )
 MAKERS: dict[str, Callable[..., Tensor]] = {
     **{name: partial(cast, dtype) for name, dtype in TYPES.items()},
@@ -98,29 +98,54 @@ MAKERS: dict[str, Callable[..., Tensor]] = {
     "zeros_like": partial(_like, 0),
     "ones_like": partial(_like, 1),
 }
-"""Those that make a tensor of plain numbers."""
+"""The functions that make a tensor of plain numbers."""
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(module, name) for module in (functions, composite) for name in module.__all__},
+    **{
+        name: getattr(module, name)
+        for module in (functions, composite, nn, rearrange)
+        for name in module.__all__
+    },
     **TENSOR_METHODS,
     **MAKERS,
     "astype": lambda x, dtype: cast(element_type(dtype), x),
     **{name: _operator(operator) for name, operator in _OPERATORS.items()},
     **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor")},
     "logical_not": lambda x: ~cast(DType.PRED, x),
+    "allclose": lambda x, y, rtol=1e-5, atol=1e-8: functions.isclose(x, y, rtol, atol).all(),
+    "reciprocal": lambda x: 1 / as_tensor(x),
     "negative": lambda x: -as_tensor(x),
     "abs": lambda x: abs(as_tensor(x)),
 }
 _OTHER_NAMES = {
     "absolute": "abs",
-    "arctan2": "atan2",
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     "around": "round",
     "concat": "concatenate",
     "conjugate": "conj",
+    "linalg.norm": "norm",
     "power": "pow",
     "ravel": "flatten",
 }
 FUNCTIONS |= {other: FUNCTIONS[name] for other, name in _OTHER_NAMES.items()}
+FUNCTIONS |= {f"lax.{name}": FUNCTIONS[name] for name in ("erf", "erfc", "rsqrt", "top_k")}
+FUNCTIONS["lax.stop_gradient"] = lambda x: as_tensor(x)
 AS_IN_NUMPY: dict[str, Callable[..., Tensor]] = {"diagonal": composite.diagonal_between}
 """What a name means as a method or after a prefix, where that differs."""
 ACCUMULATING = ("sum", "prod", "mean", "cumsum", "cumprod", "std", "var", "trace")
-"""Those that take NumPy's `dtype=`."""
+"""The functions that take NumPy's `dtype=`."""
+
+
+def listing() -> dict[str, list[str]]:
+    """Every name that an expression may use, by kind."""
+    of_nn = [*nn.__all__, "sigmoid"]
+    return {
+        "functions": sorted(FUNCTIONS.keys() - {*of_nn, *TYPES}),
+        "jax.nn": sorted(of_nn),
+        "methods": sorted(METHODS),
+        "attributes": list(ATTRIBUTES),
+        "constants": [
+            *(x for x in CONSTANTS if x not in TYPES),
+            *(f"np.{x}" for x in PREFIXED_CONSTANTS),
+        ],
+        "types": [*map(str, ARRAY_TYPES), "and NumPy's names for them"],
+    }
