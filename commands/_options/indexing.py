@@ -162,5 +162,5 @@ def indexing_report(
         return replace(run_report(run), notes=[*assumed, *run.notes], errors=unused)
     arrays = call.arrays(compute.seed)
     report = run_report(runner.run_arrays(module, arrays)).with_warnings(unused)
-    remarks = [Note("indices", text) for text in call.windows().remarks(arrays[1])]
+    remarks = call.remarks(arrays)
     return replace(report, notes=[*notes, *call.seed_notes(compute.seed), *remarks, *report.notes])

@@ -141,7 +141,7 @@ def test_a_missing_combiner_is_never_guessed_silently(text, how, note):
         (["scatter", SCATTER.replace("f32[4] u", "f32[4] u, f32[4] v")], "from.operands"),
         (["scatter", SCATTER, "f32[9]=0", "s32[4,1]=0", "1"], "from.combiner"),
         (["gather", "f32[3]", "s32[2]", "--like", "x[i] += u"], "usage"),
-        (["gather", "f32[3]", "s32[2]", "--like", "take(x, i + 1)"], "like.pattern"),
+        (["gather", "f32[3]", "s32[2]", "--like", "take(x, i / 2)"], "like.pattern"),
         (["gather", "f32[3,3]", "s32[2]", "--like", "x.T[i]"], "like.syntax"),
         (["gather", "f32[3,3]", "s32[2,2]", "--like", "take_along_axis(x, i, 1)"], "like.pattern"),
         (["scatter", "f32[3]", "s32[2]", "1", "--like", "x[i] += 2 * u"], "like.pattern"),

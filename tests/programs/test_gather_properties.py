@@ -166,22 +166,19 @@ def test_patterns(pattern, expected):
 @pytest.mark.parametrize(
     ("pattern", "column", "cause"),
     [
-        ("x[1:3, i]", 3, "fixed start"),
-        ("é[i, 2]", 6, "fixed start"),
-        ("x[::2, i]", 3, "a step"),
+        ("x[i, 1]", 1, r"pass np.stack\(np.broadcast_arrays\(i, 1\), -1\)"),
+        ("é[i, 1.5]", 6, "not supported"),
+        ("x[::0, i]", 3, "step cannot be 0"),
         ("x[i:j]", 3, "fixed size"),
-        ("x[None, i]", 3, "None as an item"),
-        ("x[i, i]", 6, "twice"),
-        ("x[i + 1]", 3, "not supported"),
+        ("x[i, :n]", 7, "must be a number"),
+        ("x[i, [True, False]]", 6, "the mask has"),
+        ("x[i / 2]", 3, "not supported"),
         ("x[..., i, ...]", 11, "at most one"),
         ("x[:, :, :, i]", 12, "indexes 4 dimensions"),
         ("x[:]", 1, "never uses"),
         ("x[i, j, k]", 1, "uses 3 numbers"),
         ("x[i[:, 2]]", 3, "no such part"),
         ("x[i[:, :, 0]]", 3, "no such part"),
-        ("x[i[0], j]", 9, "one array"),
-        ("x[arange(2), i]", 3, "size 3"),
-        ("x[arange(3)[:, None, None], i]", 3, "no dimension"),
         ("x[", None, "cannot read"),
         ("print(1)", None, "cannot read"),
         ("x[" + "-" * 990 + "i]", None, "cannot read"),
@@ -189,7 +186,7 @@ def test_patterns(pattern, expected):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_patterns_that_no_gather_expresses(pattern, column, cause):
+def test_patterns_that_dimension_numbers_alone_cannot_express(pattern, column, cause):
     with pytest.raises(xlatools.InputError, match=cause) as caught:
         gather_like(pattern, shape_of(X), shape_of(I))
     assert caught.value.diagnostics[0].to_json()["column"] == column

@@ -54,6 +54,9 @@ indexing_explanation:
   summary: string -- What it does, in words.
   attributes: string{} -- The dimension numbers, as HLO text.
   numpy: string | null -- The same in NumPy, if that can be written.
+  jax: string | null -- The same as one call of jax.lax, if that can be written.
+  starts: string | null -- The op's start indices in NumPy, from the arrays that a pattern names. The
+    other keys then call them starts. Null if they are the INDICES, which are called i.
   remarks: string[]
   library: string -- Whose meaning the indices have, such as XLA, NumPy, JAX or PyTorch.
   around: string[] -- The steps before and after the op that give them that meaning.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from xlatools.diagnostics import InputError, Note, read_each
 from xlatools.files import decode, read_bytes
@@ -22,25 +22,18 @@ from xlatools.programs.gather import (
 )
 from xlatools.shapes import DType, Shape
 from xlatools.text import counted, listed
-from xlatools.values.promotion import Operand, promote
+from xlatools.values.deferred import np
 from xlatools.values.specs import Filled, ValueSpec, is_array_file, read_value
 
 if TYPE_CHECKING:
     from xlatools.programs.gather_idioms import Idiom
     from xlatools.programs.gather_paste import Pasted
+    from xlatools.programs.gather_starts import Starts
 
 Numbers = TypeVar("Numbers", GatherNumbers, ScatterNumbers)
 
 ROLES = ("the operand", "the indices", "the updates")
 _TEXT_FILES = (".hlo", ".mlir", ".jaxpr", ".txt", ".log")
-
-
-class Column(NamedTuple):
-    """One of the arrays that the indices are stacked from, as for `x[i, j]`."""
-
-    value: ValueSpec
-    shape: Shape
-    """With the dimensions that the pattern adds, as in `i[:, None]`."""
 
 
 class Given(Generic[Numbers]):
@@ -55,10 +48,14 @@ class Given(Generic[Numbers]):
         source: str | None,
         folder: str,
     ) -> None:
-        self.roles = ROLES[: 2 if opcode == "gather" else 3]
+        self.opcode = opcode
+        self.roles: tuple[str, ...] = ROLES[: 2 if opcode == "gather" else 3]
         self.numbers: Numbers = numbers
         self.notes: list[Note] = []
-        self.columns: tuple[Column, ...] = ()
+        self.names: list[str] = []
+        """The arrays of indices that a pattern names."""
+        self.masks: dict[str, Shape] = {}
+        self.starts: Starts | None = None
         self.stated: Shape | None = None
         self.idiom: Idiom | None = None
         self.pasted: Pasted | None = None
@@ -77,23 +74,31 @@ class Given(Generic[Numbers]):
                 self.stated = self.pasted.result
         if like is not None:
             from xlatools.programs.gather_idioms import JAX, read_idiom
+            from xlatools.programs.gather_starts import index_names
 
             self.idiom = read_idiom(like)
             if opcode == "scatter" and self.idiom.kind == "subscript" and not self.idiom.combine:
                 self.idiom = replace(self.idiom, meaning=JAX)  # with --combine, it is x.at[i]
             self.meaning = self.idiom.meaning
+            self.names = index_names(self.idiom.index)
             promised = {key: True for key in self.idiom.promises if hasattr(numbers, key)}
             self.numbers = replace(numbers, **promised)  # type: ignore[arg-type]
         specs = read_each(values, lambda value: read_value(value, folder))
         number = self.idiom.number if self.idiom and opcode == "scatter" else None
-        if number and not (len(specs) > 2 and specs[-1].label == number):
+        counts = {len(self.names), min(len(self.names), 1)} if self.idiom else {1}
+        is_repeated = specs and specs[-1].label == number and len(specs) - 1 not in counts
+        if number and not is_repeated:  # the pattern's number may be given as UPDATES too
             specs.append(read_value(number))
-        specs = self.stacked(opcode, specs)
+        count: int = len(specs) - len(self.roles) + 1
+        count = count if count in counts else min(counts)
+        self.roles = (ROLES[0], *[ROLES[1]] * count, *self.roles[2:])
         if len(specs) > len(self.roles) or (len(specs) < len(self.roles) and not self.pasted):
             message = f"got {counted(len(values), 'value')} for {listed(self.roles)}"
             hint = "give each as data, or as a shape such as 'f32[3,4]'"
             if not values:
                 hint += f"; or paste the {opcode}, or pipe it to -"
+            elif count == 0:
+                hint = "the pattern names no array, so it takes no INDICES"
             elif number:
                 hint = f"the pattern's {number} stands for the updates"
             raise InputError("usage", message, hint)
@@ -101,38 +106,24 @@ class Given(Generic[Numbers]):
             specs += self.stand_ins(self.pasted, [spec.shape for spec in specs])
         for spec, role in zip(specs, self.roles, strict=True):
             _require_bounded(spec.shape, role)
+        if self.idiom:
+            specs[1 : 1 + count] = map(self.positions, self.names, specs[1 : 1 + count])
         self.specs = tuple(specs)
 
-    def stacked(self, opcode: str, specs: list[ValueSpec]) -> list[ValueSpec]:
-        """With one value for the indices, if there is one for each name of `x[i, j]`."""
-        count: int = len(specs) - len(self.roles) + 1
-        if self.idiom is None or count < 2:
-            return specs
-        from xlatools.programs.gather_idioms import expanded
-        from xlatools.programs.gather_like import index_arrays, with_plain_names
-        from xlatools.programs.numeric import broadcast_dims
-
-        if count != len(arrays := index_arrays(self.idiom)):
-            return specs
-        values = specs[1 : 1 + count]
-        self.columns = tuple(
-            Column(value, expanded(self.idiom.text, array, value.shape))
-            for value, array in zip(values, arrays, strict=True)
-        )
-        self.idiom = with_plain_names(self.idiom)
-        if len({value.is_random for value in values}) > 1:
-            message = "some of the indices are data, and some are only shapes"
-            raise InputError("usage", message, "give them all in one way")
-        for value in values:
-            if not value.shape.dtype.is_integer:
-                message = f"the indices {value.label} are {value.shape.dtype}, not integers"
-                raise InputError(f"{opcode}.I2", message, "give positions, as integers")
-        dims: Sequence[int] = broadcast_dims([column.shape for column in self.columns])
-        # Each array indexes on its own, so plain numbers do not follow a narrow neighbour.
-        dtype = promote([replace(Operand.of(value), origin="typed") for value in values])
-        shape = Shape(dtype, (*dims, count))
-        fill = "random" if values[0].is_random else "columns"  # stacked only when it is run
-        return [specs[0], ValueSpec(str(shape), Filled(shape, fill)), *specs[1 + count :]]
+    def positions(self, name: str, value: ValueSpec) -> ValueSpec:
+        """A pattern's array of indices. As in JAX, a mask becomes the places where it is true."""
+        shape, is_own = value.shape, len(self.names) == self.roles.count(ROLES[1])
+        if shape.dtype.is_integer:
+            return value
+        is_mask = shape.dtype is DType.PRED and shape.rank and is_own and not value.is_random
+        if not (is_mask and self.idiom and self.idiom.kind == "subscript"):
+            message = f"the indices {value.label} are {shape.dtype}, not integers"
+            hint = "give positions as integers, or a subscript's mask as data"
+            raise InputError(f"{self.opcode}.I2", message, hint)
+        self.masks[name] = shape
+        self.notes.append(Note("reshaped", f"replaced the mask {name} by np.argwhere({name})"))
+        places = np.argwhere(value.array())
+        return ValueSpec(name, places.astype(np.int32) if shape.size < 1 << 31 else places)
 
     @property
     def pasted_shapes(self) -> list[Shape | None]:
@@ -168,17 +159,25 @@ class Given(Generic[Numbers]):
             self.notes.append(Note("assumed", text))
         return [ValueSpec(str(x), Filled(x, "random")) for x in shapes[len(given) :]]
 
-    def reading(self, operand: Shape, indices: Shape) -> tuple[GatherNumbers, Shape, Shape]:
+    def reading(
+        self, operand: Shape, arrays: Sequence[Shape]
+    ) -> tuple[GatherNumbers, Shape, Shape]:
+        """A pattern's numbers, and the shapes of the operand and the indices that the op gets."""
         from xlatools.programs.gather_like import reading
 
         assert self.idiom is not None
-        read = reading(self.idiom, operand, indices)
-        for role, old, new in zip(self.roles, (operand, indices), read[1:], strict=False):
-            is_put_back = role == ROLES[0] and self.roles == ROLES  # by a scatter's module
-            if old.dims != new.dims and not is_put_back:
+        read = reading(self.idiom, operand, arrays, self.masks)
+        self.starts, self.meaning = read.starts, replace(self.meaning, slices=read.slices)
+        if read.numbers.indices_are_sorted is False:  # sorted arrays beside a step are not sorted
+            self.numbers = replace(self.numbers, indices_are_sorted=None)
+        changes = [] if read.starts else [(ROLES[1], arrays[0], read.indices)]
+        if self.opcode == "gather":  # a scatter's module puts its operand back
+            changes.insert(0, (ROLES[0], operand, read.operand))
+        for role, old, new in changes:
+            if old.dims != new.dims:
                 verb = "reshaped" if old.size == new.size else "cut"
                 self.notes.append(Note("reshaped", f"{verb} {role} from {old} to {new}"))
-        return read
+        return replace(read.numbers, indices_are_sorted=None), read.operand, read.indices
 
     def combiner(self, option: str | None) -> str | Module:
         if self.idiom and self.idiom.combine:

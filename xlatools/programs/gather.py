@@ -49,8 +49,8 @@ class Meaning:
     """None is JAX's default for the type."""
     last_wins: bool = False
     """Whether only the last update to an element counts, as in NumPy's `=` and `+=`."""
-    has_slices: bool = False
-    """Whether windows are Python's slices, which get shorter at the edge."""
+    slices: Axes = ()
+    """The dimensions in which windows are Python's slices, which get shorter at the edge."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ They are those that JAX adds: a select for negative indices, and a mask or a cla
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import nan, prod
 
 from xlatools.builder import Builder, Node, Scope
@@ -17,15 +18,16 @@ from xlatools.text import braced
 
 
 def surrounded(
-    bare: Module, meaning: Meaning, parameters: Sequence[Shape]
+    bare: Module, meaning: Meaning, parameters: Sequence[Shape], starts: Module | None
 ) -> tuple[Module, list[str]]:
     """A module that `gather` or `scatter` made, with this meaning, and each added step in words.
 
     `parameters` are the new module's. Their element types may be narrower than the op's, and a
-    scatter may see its operand flattened, or only the leading elements of it.
+    scatter may see its operand flattened, or only the leading elements of it. `starts` makes
+    the op's indices from the parameters between the operand and the updates.
     """
     around = _Around(bare, meaning)
-    return around.module(parameters), around.steps
+    return around.module(parameters, starts), around.steps
 
 
 class _Around:
@@ -38,9 +40,11 @@ class _Around:
         self.sizes = [self.w.operand.dims[axis] for axis in self.w.mapped]
         self.lasts = [self.w.last_starts[axis] for axis in self.w.mapped]
 
-    def module(self, parameters: Sequence[Shape]) -> Module:
+    def module(self, parameters: Sequence[Shape], starts: Module | None) -> Module:
         b, w, dtype = self.b, self.w, self.w.operand.dtype
-        whole, i, *updates = map(b.parameter, parameters, ("operand", "indices", "updates"))
+        names = [x.name for x in starts.entry.parameters] if starts else ["indices"]
+        whole, *rest = map(b.parameter, parameters, ("operand", *names, "updates"))
+        i, updates = self.built(starts, rest) if starts else rest[0], rest[len(names) :]
         x, is_cut = whole, whole.shape.size != w.operand.size
         if whole.shape.dims != w.operand.dims:
             cuts = dict(enumerate(map(range, w.operand.dims)))
@@ -66,6 +70,16 @@ class _Around:
             corner = [b.scalar(0, DType.S32)] * whole.shape.rank
             result = b.op("dynamic-update-slice", whole, result, *corner)
         return b.module(result if w.is_gather else b.reshape(result, whole.shape.dims))
+
+    def built(self, starts: Module, arrays: Sequence[Node]) -> Node:
+        """The result of `starts`, whose instructions are copied."""
+        made = dict(zip((x.name for x in starts.entry.parameters), arrays, strict=False))
+        for x in starts.entry.feeding([starts.entry.root.name]):
+            if x.name not in made:
+                name = self.b.scope.fresh(x.opcode, numbered=True)
+                operands = tuple(made[operand].name for operand in x.operands)
+                made[x.name] = self.b.add(replace(x, name=name, operands=operands))
+        return made[starts.entry.root.name]
 
     def starts(self, i: Node) -> Node:
         """The indices that the op gets."""

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from xlatools.diagnostics import InputError
-from xlatools.programs.gather import GatherNumbers
-from xlatools.programs.gather_idioms import Idiom, expanded, pattern_error
+from xlatools.programs.gather import Axes, GatherNumbers
+from xlatools.programs.gather_idioms import Idiom, pattern_error
+from xlatools.programs.gather_starts import Starts
 from xlatools.shapes import Shape
 from xlatools.text import counted
 
@@ -17,10 +18,12 @@ class Reading(NamedTuple):
     """Flattened, or cut to its leading elements."""
     indices: Shape
     """With dimensions of size 1 added or dropped."""
+    starts: Starts | None = None
+    slices: Axes = ()
+    """The operand dimensions that are indexed as `i:i+2`."""
 
 
 def call_reading(idiom: Idiom, operand: Shape, indices: Shape) -> Reading:
-    indices = expanded(idiom.text, idiom.index, indices)
     if idiom.kind == "nd":
         return _gather_nd(idiom, operand, indices)
     if idiom.kind == "list":

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from textwrap import fill
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from xlatools.ir import Module
+from xlatools.ops.indexing import Gather
 from xlatools.programs.gather import COMBINERS, Axes, Meaning
 from xlatools.programs.gather_windows import Stray, Windows
 from xlatools.programs.numeric import batch_position
 from xlatools.shapes.memory import unravel
 from xlatools.text import counted
 from xlatools.values.deferred import Array
+
+if TYPE_CHECKING:
+    from xlatools.programs.gather_starts import Starts
 
 _TRACED = 4
 _OPERATORS = {"set": "=", "add": "+=", "sub": "-=", "mul": "*="}
@@ -56,6 +60,10 @@ class Explanation:
     """Whose meaning the indices have."""
     around: list[str]
     """The steps before and after the op that give them that meaning."""
+    starts: str | None
+    """The start indices in NumPy, if a pattern builds them from its arrays."""
+    jax: str | None
+    """The op and its meaning as a call of `jax.lax`, if there is one."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -70,6 +78,8 @@ class Explanation:
             "remarks": self.remarks,
             "library": self.library,
             "around": self.around,
+            "starts": self.starts,
+            "jax": self.jax,
         }
 
     def text(self) -> str:
@@ -77,10 +87,12 @@ class Explanation:
         dimensions = [f"{k} (size {d.size}): {d.text}" for k, d in enumerate(self.dimensions)]
         sections = {
             self.summary: [f"{key}={value}" for key, value in self.attributes.items()],
+            "The start indices, in NumPy:": [f"starts = {self.starts}"] if self.starts else [],
             f"Around the {self.opcode}, for the meaning in {self.library}:": self.around,
             f"Dimensions of the {stacked}:": dimensions or ["none: it is a scalar"],
             "Other dimensions of x:": self.left_out,
             "In NumPy, for indices in range:": [self.numpy] if self.numpy else [],
+            "In JAX:": [self.jax] if self.jax else [],
             "Elements:": [trace.text for trace in self.trace],
             "Indices:": [*self.remarks, *self.stray_texts],
         }
@@ -101,9 +113,13 @@ def explain(
     indices: Array | None = None,
     meaning: Meaning | None = None,
     around: Sequence[str] = (),
+    starts: "Starts | None" = None,
 ) -> Explanation:
-    """Explain a module that `gather` or `scatter` made. Its arguments are called x, i and u."""
-    w = Windows(module, meaning)
+    """Explain a module that `gather` or `scatter` made. Its arguments are called x, i and u.
+
+    If a pattern builds the indices, they are called `starts`.
+    """
+    w = Windows(module, meaning, "starts" if starts else "i")
     count, strays = (None, []) if indices is None else w.strays(indices)
     remarks = []
     if indices is not None:
@@ -130,7 +146,7 @@ def explain(
         {key: value for key, value in module.entry.root.attributes.items() if key != "to_apply"},
         _dimensions(w),
         [_left_out(w, axis) for axis in range(w.operand.rank) if axis not in w.window_places],
-        _numpy(w),
+        _numpy(w, starts.subscript if starts else None),
         [_trace(w, index, indices) for index in _samples(w.stacked.dims)],
         count,
         strays,
@@ -138,12 +154,14 @@ def explain(
         remarks,
         w.meaning.library,
         list(around),
+        starts.text if starts else None,
+        _jax(w),
     )
 
 
 def _summary(w: Windows) -> str:
     count, size = prod(w.batch_dims), _subscript("", w.sizes).replace(" ", "") if w.sizes else "[]"
-    where = f"x = {w.operand} at the starts in i = {w.indices}"
+    where = f"x = {w.operand} at {'the starts in i' if w.name == 'i' else w.name} = {w.indices}"
     if w.is_gather:
         return f"Reads {counted(count, 'slice')} of size {size} from {where}, giving {w.stacked}."
     how = w.combine or f"the computation {w.op.instruction.attributes['to_apply']}"
@@ -155,14 +173,17 @@ def _dimensions(w: Windows) -> list[Dimension]:
     found = {}
     partners = {paired: axis for axis, paired in w.pairs.items()}
     for axis, place in w.batch_places.items():
-        text = f"counts the {'slices' if w.is_gather else 'windows'}, along dimension {axis} of i"
+        counts = "slices" if w.is_gather else "windows"
+        text = f"counts the {counts}, along dimension {axis} of {w.name}"
         if axis in partners:
             text += f" and dimension {partners[axis]} of x together"
         found[place] = Dimension(w.stacked.dims[place], "indices", axis, text)
     for axis, place in w.window_places.items():
         text = f"runs along {'all of ' if w.last_starts[axis] == 0 else ''}dimension {axis} of x"
         if axis in w.mapped:
-            text += f", from {_component(w, axis)} ({_range_text(w, axis)})"
+            is_fixed = w.meaning.from_end and axis not in w.slices  # as in x[i, 1:3]
+            text += f", from {_component(w, axis)}"
+            text += "" if is_fixed else f" ({_range_text(w, axis)})"
         elif w.last_starts[axis]:
             text += ", from 0"
         found[place] = Dimension(w.stacked.dims[place], "operand", axis, text)
@@ -171,7 +192,7 @@ def _dimensions(w: Windows) -> list[Dimension]:
 
 def _left_out(w: Windows, axis: int) -> str:
     if axis in w.pairs:
-        return f"{axis}: goes in step with dimension {w.pairs[axis]} of i"
+        return f"{axis}: goes in step with dimension {w.pairs[axis]} of {w.name}"
     if axis in w.mapped:
         return f"{axis}: one element, at {_component(w, axis)} ({_range_text(w, axis)})"
     return f"{axis}: always element 0"
@@ -202,19 +223,46 @@ def _component(w: Windows, axis: int, batch: Sequence[int] | None = None) -> str
     if batch is not None:
         return _vector_text(w, batch, position)
     if vector == w.indices.rank:
-        return "i"
+        return w.name
     before = ["..."] if vector == w.indices.rank - 1 > 1 else [":"] * vector
-    return _subscript("i", [*before, position])
+    return _subscript(w.name, [*before, position])
 
 
 def _vector_text(w: Windows, batch: Sequence[int], position: int | str = ":") -> str:
     vector = w.op.index_vector_dim
     part = [position] if vector < w.indices.rank else []
-    return _subscript("i", [*batch[:vector], *part, *batch[vector:]])
+    return _subscript(w.name, [*batch[:vector], *part, *batch[vector:]])
 
 
-def _numpy(w: Windows) -> str | None:
-    """An expression for a gather, or a statement for a scatter."""
+def _jax(w: Windows) -> str | None:
+    """JAX has its index vectors in the last dimension, and keeps any of repeated updates."""
+    if not w.is_gather and (w.combine is None or w.meaning.last_wins):
+        return None
+    i, vector, sizes = w.name, w.op.index_vector_dim, [w.operand.dims[axis] for axis in w.mapped]
+    if vector != w.indices.rank - 1:
+        i = f"{i}[..., None]" if vector == w.indices.rank else f"np.moveaxis({i}, {vector}, -1)"
+    if w.outside == "wrap":
+        i = f"{i} % np.array({sizes})"
+    elif w.meaning.from_end and sizes:
+        i = f"{i} + ({i} < 0) * np.array({sizes})"
+    mode = "mode='fill'" if w.outside == "fill" else "mode='clip'"
+    if w.outside == "fill" and w.meaning.fill_value is not None:
+        mode += f", fill_value={w.meaning.fill_value}".replace("inf", "np.inf").replace(
+            "nan", "np.nan"
+        )
+    *lists, batching, paired = w.op.roles
+    lists += [batching, tuple(map(w.batch_axes.index, paired))] if batching else []
+    numbers = f"lax.{w.op.opcode.title()}DimensionNumbers{tuple(lists)}"
+    if isinstance(w.op, Gather):
+        return f"lax.gather(x, {i}, {numbers}, {w.op.slice_sizes}, {mode})"
+    function = "scatter" if w.combine == "set" else f"scatter_{w.combine}"
+    return f"lax.{function}(x, {i}, u, {numbers}, {mode})"
+
+
+def _numpy(w: Windows, index: str | None) -> str | None:
+    """An expression for a gather, or a statement for a scatter. `index` is a pattern's own."""
+    if index:
+        return f"x[{index}]" if w.is_gather else _statement(w, index, "u")
     if (w.batch_axes and not w.mapped) or min(w.last_starts, default=0) < 0:
         return None
     windows = [axis for axis in w.mapped if axis in w.window_places]
@@ -233,10 +281,15 @@ def _numpy(w: Windows) -> str | None:
             x = f"np.lib.stride_tricks.sliding_window_view(x, {sizes}, {sliding})"
         picked = _transposed(f"{x}[{index}]", [places.index(place) for place in sorted(places)])
         return f"np.expand_dims({picked}, {units_text})" if units else picked
-    if sliding or w.combine is None:
-        return None
     u = f"u.squeeze({units_text})" if units else "u"
-    u, ufunc = _transposed(u, [*map(sorted(places).index, places)]), COMBINERS[w.combine]
+    u = _transposed(u, [*map(sorted(places).index, places)])
+    return None if sliding else _statement(w, index, u)
+
+
+def _statement(w: Windows, index: str, u: str) -> str | None:
+    if w.combine is None:
+        return None
+    ufunc = COMBINERS[w.combine]
     if w.keeps_last:
         return f"x[{index}] {_OPERATORS[w.combine]} {u}"
     return f"np.{ufunc}.at(x, np.s_[{index}], {u})" if ufunc else f"x[{index}] = {u}"

@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 from xlatools.diagnostics import InputError, Span, did_you_mean
 from xlatools.ops.indexing import PROMISES
 from xlatools.programs.gather import COMBINER_NAMES, Meaning, Outside
-from xlatools.shapes import Shape
 from xlatools.text import listed, shortened
 from xlatools.values.numbers import parse_number
 
@@ -43,7 +42,7 @@ class _Call(NamedTuple):
     meaning: Meaning
     kind: Kind
     parameters: str
-    """Those after a star are keywords only."""
+    """The parameters after a star are keywords only."""
     axis: int | None = None
     """The axis if none is given."""
     combine: str | None = None
@@ -125,7 +124,7 @@ class Idiom:
     """None takes from the flattened operand."""
     batch_dims: int = 0
     combine: str | None = None
-    """None if it only reads."""
+    """None if the pattern only reads."""
     number: str | None = None
     """The updates, if the pattern has a number for them."""
     promises: tuple[str, ...] = ()
@@ -171,6 +170,8 @@ def integer(node: ast.expr) -> int | None:
 
 
 def is_constant(node: ast.expr, value: object) -> bool:
+    if isinstance(node, ast.Attribute) and node.attr == "newaxis":
+        return value is None
     return isinstance(node, ast.Constant) and node.value is value
 
 
@@ -178,44 +179,19 @@ def elements(index: ast.expr) -> list[ast.expr]:
     return index.elts if isinstance(index, ast.Tuple) else [index]
 
 
-def expanded(text: str, node: ast.expr, indices: Shape) -> Shape:
-    """The shape of `i`, `i[:, None]` or `i.unsqueeze(1)`."""
-    dims = list(indices.dims)
-    match node:
-        case ast.Name():
-            return indices
-        case ast.Call(ast.Attribute(ast.Name(), "unsqueeze"), [where], []):
-            if (axis := integer(where)) is not None and -len(dims) - 1 <= axis <= len(dims):
-                dims.insert(axis % (len(dims) + 1), 1)
-                return indices.with_dims(dims)
-        case ast.Subscript(ast.Name(), index):
-            items = elements(index)
-            words = [ast.unparse(item) for item in items]
-            spare = len(dims) - words.count(":")
-            if set(words) <= {":", "...", "None"} and words.count("...") <= 1 and spare >= 0:
-                at = 0
-                for item in items:
-                    if is_constant(item, None):
-                        dims.insert(at, 1)
-                    at += spare if is_constant(item, ...) else 1
-                return indices.with_dims(dims)
-    message = "the indices must be a plain name, or one with new dimensions"
-    raise pattern_error(text, node, message, "write i or i[:, None]")
-
-
 def _unreadable(text: str, hint: str | None = None) -> InputError:
     return InputError("like.syntax", f"cannot read {shortened(text)!r} as indexing", hint or _FORMS)
 
 
 def _is_array(node: ast.expr) -> bool:
-    """Whether it only names one, as `x` or `self.table` does."""
+    """True if the expression only names an array, as `x` or `self.table` does."""
     if isinstance(node, ast.Attribute):
         return node.attr not in ("T", "mT", "flat", "real", "imag") and _is_array(node.value)
     return isinstance(node, ast.Name)
 
 
 def _subscript(text: str, index: ast.expr, meaning: Meaning) -> Idiom:
-    return Idiom(text, "subscript", _without_ix(index), replace(meaning, has_slices=True))
+    return Idiom(text, "subscript", _without_ix(index), meaning)
 
 
 def _expression(text: str, node: ast.expr) -> Idiom:

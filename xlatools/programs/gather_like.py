@@ -1,46 +1,43 @@
-"""A gather's dimension numbers from NumPy-style indexing, such as `x[:, i]`."""
+"""A gather's dimension numbers from NumPy-style indexing, such as `x[:, i]` or `x[i, 1::2]`.
+
+The rule is JAX's. A slice of step 1 is a dimension of the window. Every other item is an array of
+positions, and these broadcast to the start indices. Where the INDICES are such starts already, the
+op takes them as they are.
+"""
 
 import ast
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
-from xlatools.diagnostics import Diagnostic, InputError
-from xlatools.programs.gather import GatherNumbers
+from xlatools.programs.gather import Axes, GatherNumbers
 from xlatools.programs.gather_calls import Reading, call_reading
 from xlatools.programs.gather_idioms import (
     Idiom,
     elements,
-    expanded,
     integer,
     is_constant,
     pattern_error,
     read_idiom,
 )
-from xlatools.programs.numeric import batch_position
+from xlatools.programs.gather_starts import Term, Terms, index_names, literal
+from xlatools.programs.numeric import batch_position, broadcast_dims
+from xlatools.programs.subscripts import require_in_range
 from xlatools.shapes import Shape
 from xlatools.text import counted
+from xlatools.values.numbers import Untyped
 
-_FORMS = "an item is :, :3, ..., 0, i, i[:, None], i[..., 0], i:i+2 or arange(n)"
 
+class _Item(NamedTuple):
+    """What the pattern takes from one dimension of the operand. None and ... have no axis."""
 
-class _Component(NamedTuple):
-    """One number of each index vector: a name such as `j`, or a part such as `i[..., 1]`."""
-
-    name: str
+    kind: Literal["window", "pick", "steps", "new", "dots"]
+    text: str
     axis: int | None = None
-    position: int = 0
-
-
-@dataclass(frozen=True)
-class _Item:
-    """What the pattern takes from one dimension of the operand."""
-
-    node: ast.expr
+    start: Term | None = None
     size: int = 1
-    kept: bool = False
-    start: _Component | None = None
-    from_last: int | None = None
-    """For an `arange`, which batch dimension it runs along, counted from the last."""
+    """The size of a window, or the number of steps."""
 
 
 def gather_like(pattern: str, operand: Shape, indices: Shape) -> GatherNumbers:
@@ -50,217 +47,180 @@ def gather_like(pattern: str, operand: Shape, indices: Shape) -> GatherNumbers:
     each, in the order in which they appear. The pattern is parsed, and never run.
     """
     idiom = read_idiom(pattern)
-    numbers, x, i = reading(idiom, operand, indices)
-    if (x.dims, i.dims) != (operand.dims, indices.dims):
-        message = f"this is one gather only for an operand {x} and indices {i}"
-        raise pattern_error(idiom.text, None, message, "give the arrays those shapes first")
-    return numbers
+    read = reading(idiom, operand, [indices], {})
+    if read.starts or (read.operand.dims, read.indices.dims) != (operand.dims, indices.dims):
+        message = (
+            f"this is one gather only for an operand {read.operand} and indices {read.indices}"
+        )
+        hint = f"pass {read.starts.text}" if read.starts else "give the arrays those shapes first"
+        raise pattern_error(idiom.text, None, message, hint)
+    return read.numbers
 
 
-def reading(idiom: Idiom, operand: Shape, indices: Shape) -> Reading:
-    if idiom.kind != "subscript":
-        return call_reading(idiom, operand, indices)
-    if len(arrays := index_arrays(idiom)) == 1:
-        idiom, indices = with_plain_names(idiom), expanded(idiom.text, arrays[0], indices)
-    return Reading(_Pattern(idiom, operand, indices).numbers(), operand, indices)
-
-
-def index_arrays(idiom: Idiom) -> list[ast.expr]:
-    """The arrays of indices that a subscript names: `i[:, None]` and `j` for `x[i[:, None], j]`."""
-    items = elements(idiom.index) if idiom.kind == "subscript" else []
-    starts = (item.lower if isinstance(item, ast.Slice) else item for item in items)
-    return [x for x in starts if x and isinstance(_without_new_dimensions(x), ast.Name)]
-
-
-def with_plain_names(idiom: Idiom) -> Idiom:
-    """`x[i, j]` for `x[i[:, None], j]`, once the arrays have their new dimensions."""
-    return replace(idiom, index=ast.Tuple([*map(_without_new_dimensions, elements(idiom.index))]))
+def reading(
+    idiom: Idiom, operand: Shape, arrays: Sequence[Shape], masks: Mapping[str, Shape]
+) -> Reading:
+    """The gather for a pattern and its arrays of indices, which are as `Terms` takes them."""
+    if idiom.kind != "subscript" and isinstance(idiom.index, ast.Name):
+        return call_reading(idiom, operand, arrays[0])
+    terms = Terms(idiom, operand, arrays, masks)
+    if idiom.kind == "subscript":
+        return _Pattern(terms).reading()
+    term = terms.term(idiom.index, None)
+    read = call_reading(idiom, operand, term.node.shape)
+    starts = terms.starts({0: term}, read.indices.dims)
+    axes = starts.axes and tuple(read.numbers.start_index_map or () for _ in starts.axes)
+    return read._replace(starts=starts._replace(axes=axes))
 
 
 class _Pattern:
-    def __init__(self, idiom: Idiom, operand: Shape, indices: Shape) -> None:
-        self.idiom, self.operand, self.indices = idiom, operand, indices
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self.operand, self.error = terms, terms.operand, terms.error
+        self.items = self.read(elements(terms.idiom.index))
+        self.indexed = {x.axis: x for x in self.items if x.axis is not None}
+        self.starts = {axis: x.start for axis, x in self.indexed.items() if x.start}
+        self.slices = tuple(a for a, x in self.indexed.items() if x.kind == "window" and not x.text)
 
-    def numbers(self) -> GatherNumbers:
-        nodes = elements(self.idiom.index)
-        items = self.items(nodes)
-        vector, mapped = self.vector(items)
-        batch = [axis for axis in range(self.indices.rank) if axis != vector]
+    def reading(self) -> Reading:
+        picks = [k for k, x in enumerate(self.items) if x.kind == "pick"]
+        shapes = [x.start.node.shape for x in self.items if x.start and x.kind != "steps"]
+        picked = broadcast_dims(shapes)
+        first = 0 if self.slices else batch_position(picks)  # windows such as i:i+2 are stacked
+        # The result's dimensions: those of the picks together, and one for each slice and None.
+        result = [x for x in self.items[:first] if x.kind not in ("pick", "dots")]
+        result += [_Item("pick", "", size=size) for size in picked]
+        result += [x for x in self.items[first:] if x.kind not in ("pick", "dots")]
+        batch = [x for x in result if x.kind != "window"]
+        dims = tuple(x.size for x in batch)
+        numbers = GatherNumbers(
+            offset_dims=tuple(k for k, x in enumerate(result) if x.kind == "window"),
+            collapsed_slice_dims=tuple(a for a, x in self.indexed.items() if x.kind != "window"),
+            start_index_map=tuple(self.starts),
+            index_vector_dim=len(dims),
+            slice_sizes=tuple(x.size if x.kind == "window" else 1 for x in self.indexed.values()),
+        )
+        if len(batch) == len(picked) and (direct := self.direct(numbers, dims)):
+            return Reading(direct, self.operand, self.terms.arrays[0], slices=self.slices)
+        if any(x.kind == "steps" for x in batch):
+            numbers = replace(numbers, indices_are_sorted=False)
+        columns = {}
+        for axis, term in self.starts.items():
+            if term.node.shape.rank:  # it is aligned from the right, as broadcasting is
+                own = [k for k, x in enumerate(batch) if x.axis == axis]
+                own = own or [k for k, x in enumerate(batch) if x.kind == "pick"]
+                if after := [None] * (len(batch) - 1 - own[-1]):
+                    term = self.terms.cut(term, [..., *after], "..." + ", None" * len(after))
+            columns[axis] = term
+        starts = self.terms.starts(columns, dims if len(columns) == 1 else (*dims, len(columns)))
+        if not self.slices:
+            texts = [x.text for x in self.items]
+            while texts[-1:] == [":"] and "..." not in texts:
+                texts.pop()
+            starts = starts._replace(subscript=", ".join(texts) or "...")
+        return Reading(numbers, self.operand, starts.module.signature.result, starts, self.slices)
+
+    def direct(self, numbers: GatherNumbers, batch: Axes) -> GatherNumbers | None:
+        """The numbers for the INDICES as they are, if the pattern uses each of their numbers once.
+
+        An `arange` over a whole dimension may stand beside them, as a batching dimension.
+        """
+        parts = sorted((x.part, axis) for axis, x in self.starts.items() if x.part)
+        if len(self.terms.arrays) != 1 or not parts:
+            return None
+        dims, vector = self.terms.arrays[0].dims, parts[0][0][0]
+        axes = [axis for axis in range(len(dims)) if axis != vector]
+        vector_parts = [(vector, k) for k in range(min((*dims, 1)[vector], len(parts) + 1))]
+        if [part for part, _ in parts] != vector_parts or batch != tuple(dims[a] for a in axes):
+            return None
         pairs = {}
-        for axis, item in enumerate(items):
-            if item.from_last is not None:
-                if item.from_last >= len(batch):
-                    message = f"the indices {self.indices} have no dimension for this arange"
-                    raise self.error(item.node, message, "give one index for each of its values")
-                pairs[axis] = batch[-1 - item.from_last]
-        first = _batch_position(nodes, items)
-        kept = range(sum(item.kept for item in items))
+        for axis, x in self.starts.items():
+            if not x.part:
+                size = self.operand.dims[axis]
+                if not re.fullmatch(rf"np\.arange\({size}\)(\[:(, None)*\])?", x.text):
+                    return None
+                pairs[axis] = partner = axes[-x.node.shape.rank]
+                if dims[partner] != size or len(set(pairs.values())) < len(pairs):
+                    return None
+        sizes = enumerate(numbers.slice_sizes or ())
         return GatherNumbers(
-            tuple(k if k < first else k + len(batch) for k in kept),
-            tuple(a for a, item in enumerate(items) if not item.kept and a not in pairs),
-            mapped,
+            numbers.offset_dims,
+            tuple(axis for axis in numbers.collapsed_slice_dims or () if axis not in pairs),
+            tuple(axis for _, axis in parts),
             tuple(pairs) or None,
             tuple(pairs.values()) or None,
             vector,
-            tuple(item.size for item in items),
+            tuple(min(n, self.operand.dims[a]) if a in pairs else n for a, n in sizes),
         )
 
-    def items(self, nodes: list[ast.expr]) -> list[_Item]:
-        """One item for each dimension of the operand."""
-        for node in nodes:
-            if is_constant(node, None):
-                hint = "leave it out, and reshape the result"
-                raise self.error(node, "None as an item is not supported", hint)
-        dots = [k for k, node in enumerate(nodes) if is_constant(node, ...)]
+    def read(self, nodes: list[ast.expr]) -> list[_Item]:
+        """The items, with one for each dimension of the operand."""
+        dots = [node for node in nodes if is_constant(node, ...)]
         if len(dots) > 1:
-            raise self.error(nodes[dots[1]], "a pattern has at most one ...", "use : for the rest")
-        spare = self.operand.rank - (len(nodes) - len(dots))
-        if spare < 0:
+            raise self.error(dots[1], "a pattern has at most one ...", "use : for the rest")
+        masks = {node: mask for node in nodes if (mask := self.terms.mask(node))}
+        plain = [n for n in nodes if n not in dots and not is_constant(n, None)]
+        used = sum(len(masks[node][0]) if node in masks else 1 for node in plain)
+        if used > self.operand.rank:
             message = (
-                f"the pattern indexes {counted(len(nodes) - len(dots), 'dimension')}, "
+                f"the pattern indexes {counted(used, 'dimension')}, "
                 f"but {self.operand} has {self.operand.rank}"
             )
             raise self.error(nodes[-1], message, "give at most one item for each dimension")
-        at = dots[0] if dots else len(nodes)
-        whole = [*nodes[:at], *[ast.Slice()] * spare, *nodes[at + 1 :]]
+        spare = [ast.Slice() for _ in range(self.operand.rank - used)]
+        at = nodes.index(dots[0]) if dots else len(nodes)
         items: list[_Item] = []
-        faults: list[Diagnostic] = []
-        for node, size in zip(whole, self.operand.dims, strict=True):
-            try:
-                items.append(self.item(node, size))
-            except InputError as error:
-                faults += error.diagnostics
-        if faults:
-            raise InputError.of(faults)
+        for node in (*nodes[:at], *spare, *nodes[at + bool(spare and dots) :]):
+            axis = sum(x.axis is not None for x in items)
+            if node in masks:
+                dims, terms = masks[node]
+                if dims != (wanted := self.operand.dims[axis : axis + len(dims)]):
+                    message = f"the mask has the sizes {list(dims)}, where x has {list(wanted)}"
+                    raise self.error(node, message, "give it one element for each of those")
+                items += [_Item("pick", x.text, a, x) for a, x in enumerate(terms, axis)]
+            elif isinstance(node, ast.Slice):
+                items.append(self.window(node, axis))
+            elif node in plain:
+                items.append(self.pick(node, axis))
+            else:
+                items.append(_Item("dots", "...") if node in dots else _Item("new", "None"))
         return items
 
-    def item(self, node: ast.expr, size: int) -> _Item:
-        if isinstance(node, ast.Slice):
-            return self.window(node, size)
-        if (from_last := self.arange(node, size)) is not None:
-            return _Item(node, min(size, 1), from_last=from_last)
-        number = integer(node)
-        if number not in (None, 0, -size):
-            raise self.not_at_zero(node)
-        if size == 0:
+    def pick(self, node: ast.expr, axis: int) -> _Item:
+        size, meaning = self.operand.dims[axis], self.terms.idiom.meaning
+        term = self.terms.term(node, size)
+        if size == 0 and (term.names or term.node.shape.size):
             raise self.error(node, "this dimension has no element to pick", "use :")
-        return _Item(node, start=self.component(node) if number is None else None)
+        if meaning.outside == "raise" and (written := literal(node)) and written.numbers:
+            for end in written.bounds:
+                require_in_range(int(end), self.operand, axis)
+        is_first = integer(node) == 0 or (integer(node) == -size and meaning.from_end)
+        return _Item("pick", term.text, axis, None if is_first else term)
 
-    def window(self, node: ast.Slice, size: int) -> _Item:
-        if node.step and integer(node.step) != 1:
-            raise self.error(node, "a step is not supported", "index with an array instead")
-        if node.lower is None or integer(node.lower) == 0:
-            stop = integer(node.upper) if node.upper else size
-            if stop is not None:
-                return _Item(node, len(range(size)[:stop]), kept=True)
-        elif integer(node.lower) is not None:
-            raise self.not_at_zero(node)
-        elif isinstance(node.upper, ast.BinOp) and isinstance(node.upper.op, ast.Add):
-            sides = node.upper.left, node.upper.right
-            for start, other in (sides, sides[::-1]):
-                length = integer(other)
-                if length and length > 0 and ast.unparse(start) == ast.unparse(node.lower):
-                    return _Item(node, length, kept=True, start=self.component(start))
-        raise self.error(node, "a gather's slices have a fixed size", "write it as i:i+2")
-
-    def arange(self, node: ast.expr, size: int) -> int | None:
-        """How many dimensions follow that of an `arange(n)[:, None]`; None for other items."""
-        call, after = node, []
-        if isinstance(node, ast.Subscript):
-            call, (first, *after) = node.value, elements(node.slice) or [node]
-            if not _is_whole(first) or not all(is_constant(other, None) for other in after):
-                return None
-        match call:
-            case ast.Call(ast.Name("arange" | "range") | ast.Attribute(_, "arange"), [count], []):
-                if integer(count) not in (None, size):
-                    message = f"the arange must cover its dimension, which has size {size}"
-                    raise self.error(node, message, f"write arange({size})")
-                return len(after)
-        return None
-
-    def component(self, node: ast.expr) -> _Component:
-        match node:
-            case ast.Name(name):
-                return _Component(name)
-            case ast.Subscript(ast.Name(name), index):
-                parts = elements(index)
-                picks = [
-                    k for k, p in enumerate(parts) if not (_is_whole(p) or is_constant(p, ...))
-                ]
-                dots = [k for k, p in enumerate(parts) if is_constant(p, ...)]
-                position = integer(parts[picks[0]]) if len(picks) == 1 else None
-                if position is not None and len(dots) <= 1:
-                    rank, axis = self.indices.rank, picks[0]
-                    if dots and dots[0] < axis:
-                        axis += rank - len(parts)
-                    length = self.indices.dims[axis] if len(parts) - len(dots) <= rank else 0
-                    if not -length <= position < length:
-                        message = f"the indices {self.indices} have no such part"
-                        raise self.error(node, message, "check their shape")
-                    return _Component(name, axis, position % length)
-        if _without_new_dimensions(node) is not node:
-            message = "only an array of its own can be given new dimensions"
-            raise self.error(node, message, "give one VALUE for each name")
-        raise self.error(node, "this item is not supported", _FORMS)
-
-    def vector(self, items: list[_Item]) -> tuple[int, tuple[int, ...]]:
-        """`index_vector_dim` and `start_index_map`."""
-        axes: dict[_Component, int] = {}
-        for axis, item in enumerate(items):
-            if item.start is None:
-                continue
-            first = next(iter(axes), item.start)
-            if item.start in axes:
-                hint = "repeat the numbers in the indices, and use two names"
-                raise self.error(item.node, "using an index twice is not supported", hint)
-            if item.start.axis != first.axis or (
-                first.axis is not None and item.start.name != first.name
-            ):
-                message = "all indices must lie along one dimension of one array"
-                raise self.error(item.node, message, "write x[i, j] or x[i[:, 0], i[:, 1]]")
-            axes[item.start] = axis
-        if not axes:
-            raise self.error(None, "the pattern never uses the indices", "name them: 'x[:, i]'")
-        vector = next(iter(axes)).axis
-        if vector is None:
-            vector = max(self.indices.rank - (len(axes) > 1), 0)
-        if (length := (*self.indices.dims, 1)[vector]) != len(axes):
-            message = (
-                f"the pattern uses {counted(len(axes), 'number')} of each index, "
-                f"but the indices {self.indices} have {length}"
-            )
-            hint = f"give the indices a size of {len(axes)} in dimension {vector}"
-            raise self.error(None, message, hint)
-        return vector, tuple(axes[c] for c in sorted(axes, key=lambda c: c.position))
-
-    def not_at_zero(self, node: ast.expr) -> InputError:
-        message = "a fixed start other than 0 is not supported"
-        return self.error(node, message, "use a name here, and put the start in the indices")
-
-    def error(self, node: ast.expr | None, message: str, hint: str) -> InputError:
-        return pattern_error(self.idiom.text, node, message, hint)
+    def window(self, node: ast.Slice, axis: int) -> _Item:
+        """A slice. One that starts at an array has no text, since NumPy has no such thing."""
+        size = self.operand.dims[axis]
+        if node.lower and index_names(node.lower):
+            (start, low), (end, high) = _split(node.lower), _split(node.upper or node.lower)
+            if start != end or high <= low or (node.step and integer(node.step) != 1):
+                message = "a slice that starts at an array has a fixed size, and no step"
+                raise self.error(node, message, "write it as i:i+2")
+            return _Item("window", "", axis, self.terms.term(node.lower, size), high - low)
+        cut = self.terms.plain_item(node)
+        assert isinstance(cut, slice)
+        if cut.step == 0:
+            raise self.error(node, "a slice's step cannot be 0", "leave it out")
+        steps, text = range(size)[cut], ast.unparse(node)
+        if len(steps) > 1 and steps.step != 1:
+            return _Item("steps", text, axis, self.terms.steps(steps), len(steps))
+        first = self.terms.constant(Untyped.of(steps[0])) if steps and steps[0] else None
+        return _Item("window", text, axis, first, len(steps))
 
 
-def _batch_position(nodes: list[ast.expr], items: list[_Item]) -> int:
-    """How many window dimensions come before the batch. Windows such as `i:i+2` put it first."""
-    picks = [
-        k for k, n in enumerate(nodes) if not (isinstance(n, ast.Slice) or is_constant(n, ...))
-    ]
-    if any(item.kept and item.start for item in items) or not batch_position(picks):
-        return 0
-    return next(axis for axis, item in enumerate(items) if not item.kept)
-
-
-def _without_new_dimensions(node: ast.expr) -> ast.expr:
-    """`i` for `i[:, None]` and `i.unsqueeze(1)`. Any other item stays."""
+def _split(node: ast.expr) -> tuple[str, int]:
+    """An expression as the sum of a number and the rest: `i` and -1 for `i - 1`."""
     match node:
-        case ast.Call(ast.Attribute(ast.Name() as name, "unsqueeze")):
-            return name
-        case ast.Subscript(ast.Name() as name, index):
-            if any(is_constant(item, None) for item in elements(index)):
-                return name
-    return node
-
-
-def _is_whole(node: ast.expr) -> bool:
-    return isinstance(node, ast.Slice) and not (node.lower or node.upper or node.step)
+        case ast.BinOp(rest, ast.Add() | ast.Sub() as op, last) if (n := integer(last)) is not None:
+            return ast.unparse(rest), n if isinstance(op, ast.Add) else -n
+        case ast.BinOp(first, ast.Add(), rest) if (n := integer(first)) is not None:
+            return ast.unparse(rest), n
+    return ast.unparse(node), 0

@@ -1,5 +1,6 @@
 """Where the windows of a gather or a scatter lie in its operand, for given indices."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -8,7 +9,7 @@ from xlatools.ir import Module
 from xlatools.ops import Context, op_in
 from xlatools.ops.indexing import Gather, Scatter
 from xlatools.programs.gather import COMBINERS, ON_PREDICATES, Axes, Meaning
-from xlatools.shapes import DType
+from xlatools.shapes import DType, Shape
 from xlatools.text import counted
 from xlatools.values.arrays import cast
 from xlatools.values.deferred import Array, np
@@ -25,16 +26,16 @@ class Stray(NamedTuple):
     batch: Axes
     start: Axes
     clamped: Axes | None
-    """Where it is moved to. None if it is dropped, filled or refused."""
+    """The start that it is moved to. None if it is dropped, filled or refused."""
 
 
 class Windows:
     """The windows of a module that `gather` or `scatter` made, under a library's meaning."""
 
-    def __init__(self, module: Module, meaning: Meaning | None = None) -> None:
+    def __init__(self, module: Module, meaning: Meaning | None = None, name: str = "i") -> None:
         op = op_in(module.entry, module.entry.root, Context.of(module))
         assert isinstance(op, Gather | Scatter)
-        self.op = op
+        self.op, self.name = op, name
         self.is_gather = isinstance(op, Gather)
         self.operand, self.indices, *updates = module.signature.parameters
         self.stacked = updates[0] if updates else module.signature.result
@@ -57,7 +58,7 @@ class Windows:
         self.last_starts = [n - size for n, size in zip(self.operand.dims, self.sizes, strict=True)]
         self.meaning = meaning = meaning or Meaning()
         self.outside = meaning.outside or ("clip" if self.is_gather else "fill")
-        self.slices = [a for a in self.mapped if a in self.window_places and meaning.has_slices]
+        self.slices = meaning.slices
         """The dimensions that a pattern indexes as `i:i+2`."""
         self.keeps_last = meaning.last_wins and not self.slices
         """Whether all but the last of equal indices are dropped. Slices are taken in turn."""
@@ -229,10 +230,37 @@ class Windows:
         order = [*groups, *(k for k in range(len(self.batch_dims)) if k not in groups)]
         rows = prod(self.batch_dims[k] for k in groups)
         each = prod(self.batch_dims) // rows
-        steps = [1 if self.is_gather else max(self.sizes[axis], 1) for axis in self.mapped]
+        columns = [((axis,), dtype) for axis in self.mapped]
+        numbers = self._drawn(generator, columns, rows, each)
+        dims, back = [self.batch_dims[k] for k in order], np.argsort(order)
+        vectors = [number.reshape(dims).transpose(back) for number in numbers]
+        return cast(np.stack(vectors, self.op.index_vector_dim).reshape(self.indices.dims), dtype)
+
+    def random_arrays(
+        self, shapes: Sequence[Shape], axes: Sequence[Axes], seed: int
+    ) -> list[Array]:
+        """Like `random_indices`, for arrays that the starts are built from. Each indexes `axes`."""
+        generator = np.random.default_rng((seed, 1))
+        made: dict[int, Array] = {}
+        for dims in dict.fromkeys(shape.dims for shape in shapes):
+            alike = [k for k, shape in enumerate(shapes) if shape.dims == dims]
+            require_allocatable(shapes[alike[0]])
+            columns = [(axes[k], shapes[k].dtype) for k in alike]
+            made |= dict(zip(alike, self._drawn(generator, columns, 1, prod(dims)), strict=True))
+        return [cast(made[k].reshape(x.dims), x.dtype) for k, x in enumerate(shapes)]
+
+    def _drawn(
+        self,
+        generator: "np.random.Generator",
+        columns: Sequence[tuple[Axes, DType]],
+        rows: int,
+        each: int,
+    ) -> list[Array]:
+        """For each column, rows of starts that suit its dimensions. A row's vectors differ."""
+        steps = [1 if self.is_gather else max(1, *(self.sizes[a] for a in x)) for x, _ in columns]
         choices = [
-            min(max(self.last_starts[axis], 0), dtype.bounds[1]) // step + 1
-            for axis, step in zip(self.mapped, steps, strict=True)
+            max(min(dtype.bounds[1], *(self.last_starts[a] for a in axes)), 0) // step + 1
+            for (axes, dtype), step in zip(columns, steps, strict=True)
         ]
         room = min(prod(choices), 1 << 62)
         if self.is_gather or room < each:
@@ -241,10 +269,8 @@ class Windows:
             flat = np.stack([generator.choice(room, each, replace=False) for _ in range(rows)])
         if self.op.indices_are_sorted:
             flat.sort(axis=1)
-        flat = flat.reshape([self.batch_dims[k] for k in order]).transpose(np.argsort(order))
         numbers = []
         for count, step in zip(choices[::-1], steps[::-1], strict=True):
             flat, number = np.divmod(flat, count)
             numbers.append(number * step)
-        vectors = np.stack(numbers[::-1], self.op.index_vector_dim)
-        return cast(vectors.reshape(self.indices.dims), dtype)
+        return numbers[::-1]

@@ -101,17 +101,23 @@ def _gathered(b: Builder, x: Node, indices: Sequence[Node], axes: list[int], fir
         _column(b, index, dims[axis], DType.S64 if wide else DType.S32)
         for index, axis in zip(indices, axes, strict=True)
     ]
-    starts = [b.reshape(stretch(b, column, batch), [*batch, 1]) for column in columns]
     return b.op(
         "gather",
         x,
-        b.op("concatenate", *starts, dimensions=[len(batch)]) if starts[1:] else starts[0],
+        stacked(b, columns),
         offset_dims=[k + len(batch) * (k >= first) for k in range(len(window))],
         collapsed_slice_dims=axes,
         start_index_map=axes,
         index_vector_dim=len(batch),
         slice_sizes=[1 if axis in axes else size for axis, size in enumerate(dims)],
     )
+
+
+def stacked(b: Builder, columns: Sequence[Node]) -> Node:
+    """Index vectors along a new last dimension, from arrays that broadcast together."""
+    batch = broadcast_dims([column.shape for column in columns])
+    parts = [b.reshape(stretch(b, column, batch), [*batch, 1]) for column in columns]
+    return b.op("concatenate", *parts, dimensions=[len(batch)]) if parts[1:] else parts[0]
 
 
 def _column(b: Builder, index: Node, size: int, dtype: DType) -> Node:
