@@ -82,6 +82,7 @@ def test_what_does_not_fit_is_refused(text, shape, rule):
         ("x=1", ("x", "1")),
         ("f32[2]=1", (None, "f32[2]=1")),
         ("x=f32[2]=1", ("x", "f32[2]=1")),
+        ("a/b=[1]", ("a/b", "[1]")),
         ("a/b=c.npy", (None, "a/b=c.npy")),
     ],
 )

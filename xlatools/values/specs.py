@@ -27,7 +27,7 @@ from xlatools.values.numbers import Number, Untyped, converted, parse_number, sp
 
 _SHAPED = re.compile(r"\s*(\w+\s*\[[^\[\]]*\](?:\{[^{}]*\})?)\s*(=)?\s*(.*?)\s*", re.DOTALL)
 _PYTREE_PATH = rf"(?!(?:{'|'.join(ARRAY_TYPES)})\[)\w+(?:\.\w+|\[(?:\d+|'[^']*')\])+"
-_NAMED = re.compile(rf"([^\[/=]+|{_PYTREE_PATH})=(.*)", re.DOTALL)
+_NAMED = re.compile(rf"([^\[=]+|{_PYTREE_PATH})=(.*)", re.DOTALL)
 _ITEM = re.compile(r'"[^"]*"|-?nan\(\w*\)|[^\s,\[\]]+')
 ARRAY_FILES = (".npy", ".npz", ".json", ".csv", ".tsv")
 _ARRAY_FILE = re.compile(rf"(?i)(.*?(?:{'|'.join(map(re.escape, ARRAY_FILES))}))(?::(.*))?")
@@ -166,9 +166,12 @@ def table_dims(dims: Sequence[int]) -> tuple[int, int]:
 
 
 def split_name(text: str) -> tuple[str | None, str]:
-    """`NAME=VALUE` as its two parts. Only a pytree path has `[` or `/` in its name."""
+    """`NAME=VALUE` as its two parts. Only a pytree path has `[` in its name."""
     named = _NAMED.fullmatch(text)
     if named is None or os.path.isfile(text) or leading_array(text):
+        return None, text
+    is_missing = is_array_file(named[2]) and not split_member(named[2])
+    if "/" in named[1].partition("[")[0] and (is_missing or split_member(text)):  # a file's path
         return None, text
     return named[1].strip().removeprefix("%"), named[2]
 
