@@ -54,6 +54,7 @@ def test_every_misspelt_key_is_reported_with_its_line():
         (HEAD + CASE + "  against: cpu:x\n", 6, "cpu:x"),
         (HEAD + "- {einsum: a, expect: }\n", 3, "not nothing"),
         (HEAD + "- {einsum: a, expect: '-'}\n", 3, "standard input"),
+        (HEAD + "- {eval: x, expect: 1, args: ['x=-:a']}\n", 3, "standard input"),
         (HEAD + "- {einsum: a, expect: {outputs: []}}\n", 3, "at least one"),
         (HEAD + "- {einsum: a, expect: 1, args: {a: 1}}\n", 3, "have names"),
         (HEAD + "- {matrix: diagnal, expect: 1}\n", 3, "no matrix operation"),

@@ -217,3 +217,9 @@ def test_the_schema_refuses_what_the_reader_refuses(text):
             read_yaml(Source("s.yaml", text.replace("null", ""))), "s.yaml", suite_commands()
         )
     assert not VALIDATOR.is_valid(yaml.safe_load(text))
+
+
+def test_each_case_runs_its_own_text(results):
+    text = '"ENTRY e {{\\n ROOT c = s32[] constant({0})\\n}}", expect: {0}'
+    found = results(*(f"module: {text.format(n)}" for n in (1, 2)))
+    assert [x["status"] for x in found] == ["passed"] * 2

@@ -11,7 +11,7 @@ from xlatools.text import listed, shortened
 Schema = dict[str, Any]
 
 _SPECIALS = re.compile(r"([+-]?)\.(inf|nan)", re.IGNORECASE)
-_STDIN = re.compile(r"(^|=)\s*-\s*$|^-:")
+_STDIN = re.compile(r"(^|=)\s*-\s*(:|$)")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 DEFINITIONS: Schema = {}

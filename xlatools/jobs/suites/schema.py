@@ -104,7 +104,7 @@ def _args(command: Command, node: Node) -> list[str] | str:
         return [f"{name}={value}" for name, value in named.items()]
     if not node.value.lower().endswith((".npz", ".json")):
         raise wrong(node, "a list of values, a mapping of them or a .npz file")
-    return node.value
+    return str(forms.WORD.read(node))
 
 
 def _spec(node: Node) -> str:
