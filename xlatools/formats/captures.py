@@ -32,6 +32,7 @@ from xlatools.formats.latest import Latest
 from xlatools.ir import Module
 from xlatools.ir.metadata import SourceLine
 from xlatools.ir.original import Original
+from xlatools.ir.origins import Origin
 from xlatools.ir.places import with_parameter_paths, with_result_paths
 from xlatools.ir.reader import read_module
 from xlatools.shapes import Shape
@@ -82,7 +83,7 @@ class Compiling(NamedTuple):
     @property
     def site(self) -> SourceLine | None:
         """The innermost line of the user's own."""
-        return min(self.stack, key=lambda frame: frame.is_installed, default=None)
+        return Origin(self.stack).source
 
 
 def _stack(record: Mapping[str, Any]) -> tuple[SourceLine, ...]:

@@ -37,8 +37,7 @@ def without_kernel_locations(module: Module) -> Module:
     def strip(x: Instruction) -> Instruction:
         if x.target != TARGET or "backend_config" not in x.attributes:
             return x
-        text = _stripped(x.attributes["backend_config"])
-        return replace(x, attributes={**x.attributes, "backend_config": text})
+        return x.adding(backend_config=_stripped(x.attributes["backend_config"]))
 
     return with_kernels(each_instruction(module, strip))
 

@@ -9,7 +9,6 @@ from xlatools.diagnostics import XlatoolsError
 from xlatools.formats.load import read_text
 from xlatools.formats.pass_dumps import around_pass, dump_options
 from xlatools.ir import Instruction, Module
-from xlatools.ir.metadata import metadata_fields
 from xlatools.ops.distributed.sharding import leaf_shardings
 from xlatools.passes.edit.shardings import Shardings
 
@@ -41,7 +40,7 @@ class Dumps(NamedTuple):
         own, found = {x.name: x for x in module.instructions()}, {}
         for x in self.before.instructions() if self.before else ():
             # XLA renames instructions, and keeps the name that it was given as the op_name.
-            name = metadata_fields(x.attributes.get("metadata", "")).get("op_name", "")
+            name = x.metadata.get("op_name", "")
             if name in own and _leaves(own[name]) == _leaves(x) and any(texts := leaf_shardings(x)):
                 found[name] = texts
         return found

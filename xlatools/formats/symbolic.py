@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from xlatools.diagnostics import InputError, did_you_mean
 from xlatools.ir import Computation, Instruction, Module
-from xlatools.ir.strings import quote
+from xlatools.ir.metadata import metadata_text
 from xlatools.runtime.protocol.stablehlo import Dim, Parameter
 from xlatools.shapes import DType, Shape, parse_shape
 from xlatools.text import listed
@@ -116,7 +116,7 @@ def _stand_in(parameters: Sequence[Parameter]) -> Module:
         name = re.sub(r"[^\w.-]", "_", parameter.path or f"Arg_{i}", flags=re.ASCII)
         dims = tuple(dim if isinstance(dim, int) else 1 for dim in parameter.dims or ())
         shape = Shape(_dtype(parameter), dims)
-        attributes = {"metadata": f"{{op_name={quote(parameter.path)}}}"} if parameter.path else {}
+        attributes = {"metadata": metadata_text(parameter.path)} if parameter.path else {}
         taken = any(other.name == f"{name}.1" for other in instructions)
         name = f"{name}.{i + 1 if taken else 1}"
         instructions.append(Instruction(name, shape, "parameter", (), attributes, str(i)))

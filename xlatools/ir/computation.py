@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from xlatools.diagnostics import Source, Span
+from xlatools.ir.metadata import metadata_fields
 from xlatools.mosaic import Kernel
 from xlatools.shapes import DType, ProgramShape, Shape
 
@@ -76,9 +77,16 @@ class Instruction:
         return self.attributes.get("custom_call_target", "").strip('"')
 
     @property
+    def metadata(self) -> dict[str, str]:
+        return metadata_fields(self.attributes.get("metadata", ""))
+
+    @property
     def is_elided(self) -> bool:
         """Whether it is a constant whose values the dump left out."""
         return self.opcode == "constant" and "..." in (self.literal or "")
+
+    def adding(self, **attributes: str) -> Instruction:
+        return replace(self, attributes={**self.attributes, **attributes})
 
     def dropping(self, keys: Collection[str]) -> Instruction:
         """Without these attributes; itself, if it has none of them."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from xlatools.ir.strings import STRING, unquote
+from xlatools.ir.strings import STRING, quote, unquote
 
 TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 
@@ -91,6 +91,13 @@ class StackFrames:
 def metadata_fields(text: str) -> dict[str, str]:
     """The fields of `{op_name="add" source_line=3}`, unquoted. Redacted ones are left out."""
     return {key: unquote(value) for key, value in _FIELD.findall(text)}
+
+
+def metadata_text(name: str | None, line: SourceLine | None = None, kind: str | None = None) -> str:
+    """Metadata with an `op_name`, a line and an `op_type`, in fields that every XLA reads."""
+    texts = {"op_type": kind, "op_name": name, "source_file": line and line.file}
+    fields = [f"{key}={quote(text)}" for key, text in texts.items() if text]
+    return "{" + " ".join([*fields, f"source_line={line.line or 0}"] if line else fields) + "}"
 
 
 def well_formed(text: str) -> str:

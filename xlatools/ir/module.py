@@ -8,7 +8,7 @@ from xlatools.diagnostics import Span
 from xlatools.ir.computation import Computation, Instruction
 from xlatools.ir.metadata import SourceLine, StackFrames
 from xlatools.ir.original import Original
-from xlatools.ir.origins import Context, Origins
+from xlatools.ir.origins import Context, Origin, Origins
 from xlatools.ir.printer import print_computation
 from xlatools.mosaic import TARGET
 from xlatools.shapes import ProgramShape
@@ -93,9 +93,13 @@ class Module:
     def origins(self) -> Origins:
         return Origins(reversed(self.callees_first()), self.frames)
 
+    def own_origin(self, instruction: Instruction) -> Origin:
+        """What an instruction's own metadata says, which is the same at every stage of a compile."""
+        return self.origins.within(Context(), instruction)
+
     def source_line(self, instruction: Instruction) -> SourceLine | None:
         """The user's line in an instruction's own metadata. A `Place` also asks its callers."""
-        return self.origins.within(Context(), instruction).source
+        return self.own_origin(instruction).source
 
     def __str__(self) -> str:
         return print_module(self)

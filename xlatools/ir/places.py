@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 from xlatools.diagnostics import Diagnostic, InputError, did_you_mean
 from xlatools.ir import Computation, Instruction, Module
-from xlatools.ir.metadata import RESULT_PATHS, SourceLine, metadata_fields
+from xlatools.ir.metadata import RESULT_PATHS, SourceLine, metadata_text
 from xlatools.ir.origins import Origin
 from xlatools.ir.printer import print_instruction
 from xlatools.ir.scopes import Scope
-from xlatools.ir.strings import quote
 
 _LINES = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
 
@@ -88,7 +87,7 @@ class Place:
 
 def parameter_path(parameter: Instruction) -> str | None:
     """The pytree path of one of the entry's parameters, as in `params['dense']['kernel']`."""
-    name = metadata_fields(parameter.attributes.get("metadata", "")).get("op_name")
+    name = parameter.metadata.get("op_name")
     # TensorFlow and torch_xla each give all parameters one name.
     return None if name in ("XLA_Args", "xla__device_data") else name or None
 
@@ -97,7 +96,7 @@ def with_parameter_paths(module: Module, paths: Sequence[str | None]) -> Module:
     """A parameter keeps its own where the path is None."""
     entry = module.entry
     named = {
-        x.name: replace(x, attributes={**x.attributes, "metadata": f"{{op_name={quote(path)}}}"})
+        x.name: x.adding(metadata=metadata_text(path))
         for x, path in zip(entry.parameters, paths, strict=False)
         if path and path != parameter_path(x)
     }
@@ -109,7 +108,7 @@ def result_paths(module: Module) -> list[str | None]:
     """The pytree path of each array in the result, where it is known."""
     root = module.entry.root
     count = sum(leaf.is_array for leaf in root.shape.leaves())
-    fields = metadata_fields(root.attributes.get("metadata", ""))
+    fields = root.metadata
     paths = fields.get("op_name", "").split("\n") if fields.get("op_type") == RESULT_PATHS else []
     return [path or None for path in paths] if len(paths) == count else [None] * count
 
@@ -120,8 +119,7 @@ def with_result_paths(module: Module, paths: Sequence[str | None]) -> Module:
     if root.opcode != "tuple" or not any(paths):
         return module
     lines = "\n".join((path or "").replace("\n", " ") for path in paths)
-    metadata = f"{{op_type={quote(RESULT_PATHS)} op_name={quote(lines)}}}"
-    root = replace(root, attributes={**root.attributes, "metadata": metadata})
+    root = root.adding(metadata=metadata_text(lines, kind=RESULT_PATHS))
     entry = entry.holding({**entry.instructions, root.name: root})
     return replace(module, computations={**module.computations, entry.name: entry})
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from xlatools.ir import Computation, Instruction
 from xlatools.ir.config import backend_config, parse_config
@@ -88,8 +87,7 @@ _COST_ESTIMATE = re.compile(r'"cost_estimate\\?"\s*:\s*\{[^}]*?"flops\\?"\s*:\s*
 
 def stating_flops(call: Instruction, flops: int) -> Instruction:
     """The call, marked with the arithmetic that it is to count as."""
-    marks = {"frontend_attributes": f'{{stated_flops="{flops}"}}'}
-    return replace(call, attributes={**call.attributes, **marks})
+    return call.adding(frontend_attributes=f'{{stated_flops="{flops}"}}')
 
 
 def is_callback(instruction: Instruction) -> bool:

@@ -11,7 +11,6 @@ from xlatools.analysis.cost.liveness import Buffer, Peak, donations
 from xlatools.analysis.cost.traffic import sizes
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ir.aliases import donors
-from xlatools.ir.metadata import metadata_fields
 from xlatools.ir.origins import Origin
 from xlatools.ir.places import parameter_path
 from xlatools.ir.scopes import BACKWARD, FORWARD
@@ -182,7 +181,7 @@ class _Checkpoints:
 
 
 def _op_name(instruction: Instruction) -> str:
-    return metadata_fields(instruction.attributes.get("metadata", "")).get("op_name", "")
+    return instruction.metadata.get("op_name", "")
 
 
 def _is_stacked(buffer: Buffer) -> bool:

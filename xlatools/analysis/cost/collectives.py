@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
-from xlatools.analysis.cost.resharding import Partitioning, Reshard, agreed, written
+from xlatools.analysis.cost.resharding import Partitioning, Reshard, agreed
 from xlatools.analysis.cost.traffic import size
 from xlatools.analysis.cost.work import Item
 from xlatools.diagnostics import XlatoolsError
@@ -142,7 +142,7 @@ class Collectives:
     ) -> Iterator[Part]:
         module, partitioning, opcode = self._module, self._partitioning, plain_opcode(x.opcode)
         feeding, fed = self._neighbours(home.name)
-        own, operands = written(module, x), home.operands(x)
+        own, operands = module.own_origin(x), home.operands(x)
         name, is_sum = own.op_name or "", reduces(opcode)
         is_users = bool(_EXPLICIT.search(name)) or "channel_id" not in x.attributes
         is_combined = (
@@ -155,7 +155,7 @@ class Collectives:
                 runs * sum(map(size, shapes)),
             )
             if is_sum and groups and len(shapes) == 1:
-                speaking = written(module, speaker or x)
+                speaking = module.own_origin(speaker or x)
                 return Part(
                     origin, moved, partitioning.reduction(speaking, shapes[0], len(groups[0]))
                 )
@@ -217,7 +217,7 @@ def _neighbours_in(module: Module, name: str) -> _Neighbours:
         elif sources := [feeding[y] for y in x.operands if y in feeding]:
             feeding[x.name] = sources[0]
     for x in reversed(list(home)):
-        is_carrier = x.name in own and (written(module, own[x.name]).op_name or "").endswith(
+        is_carrier = x.name in own and (module.own_origin(own[x.name]).op_name or "").endswith(
             _CARRIERS
         )
         if user := (is_carrier and fed.get(x.name)) or own.get(x.name) or fed.get(x.name):

@@ -16,7 +16,7 @@ from xlatools.diagnostics import InputError
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ir.computation import UNKNOWN
 from xlatools.ir.metadata import SourceLine
-from xlatools.ir.origins import Context, Origin
+from xlatools.ir.origins import Origin
 from xlatools.ir.places import parameter_path
 from xlatools.ops import Role, facts
 from xlatools.ops.distributed.collectives import Grid, reduces
@@ -74,11 +74,6 @@ class _Value(NamedTuple):
     def is_constraint(self) -> bool:
         """The partitioner gets one as a copy."""
         return self.opcode == "copy" and (self.written.op_name or "").endswith(_CONSTRAINTS)
-
-
-def written(module: Module, x: Instruction) -> Origin:
-    """What an instruction's own metadata says, which is the same at every stage of a compile."""
-    return module.origins.within(Context(), x)
 
 
 def agreed(candidates: Iterable[T]) -> T | None:
@@ -142,7 +137,7 @@ class Partitioning:
     def reason(self, module: Module, x: Instruction) -> Reason | None:
         """For a compiled collective that only moves data. Its channel and metadata identify it."""
         channel = x.attributes.get("channel_id")
-        each = self._reasons.get((channel, written(module, x))) if channel else None
+        each = self._reasons.get((channel, module.own_origin(x))) if channel else None
         # Moves that several users share count under the first.
         return each[0]._replace(reshard=_shared_by(each)) if each else None
 
@@ -177,7 +172,7 @@ class Partitioning:
 
     def _written(self, x: Instruction) -> Origin:
         assert self.after is not None
-        return written(self.after, x)
+        return self.after.own_origin(x)
 
     @cached_property
     def _users(self) -> dict[Origin, dict[tuple[_Value, tuple[_Value, ...]], list[Origin]]]:
@@ -307,10 +302,10 @@ def _values_in(module: Module, home: Computation, given: Module) -> dict[str, _V
     paths = {x.name: parameter_path(y) for x, y in pairs}
     leaves = cache(lambda name: leaf_shardings(home.instructions[name]))
     for x in home:
-        origin, sharding = written(module, x), x.attributes.get("sharding", "{replicated}")
+        origin, sharding = module.own_origin(x), x.attributes.get("sharding", "{replicated}")
         if x.opcode == "get-tuple-element" and "sharding" not in x.attributes:  # as in `tuple#3`
             whole = home.instructions[x.operands[0]]
-            origin, texts = written(module, whole), leaves(whole.name)
+            origin, texts = module.own_origin(whole), leaves(whole.name)
             is_flat = len(texts) == len(whole.shape.children)
             sharding = (is_flat and texts[int(x.attributes["index"])]) or ""
         label = paths.get(x.name) or x.shape

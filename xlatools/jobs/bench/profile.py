@@ -8,7 +8,6 @@ from dataclasses import replace
 from xlatools.analysis.cost.layers import Call, Layers, scope_label
 from xlatools.diagnostics import Source
 from xlatools.ir import Instruction, Module
-from xlatools.ir.metadata import metadata_fields
 from xlatools.ir.reader import read_module
 from xlatools.ir.scopes import Scope
 from xlatools.jobs.bench.record import Benchmark, Hotspot, ProfileChange, ProfileTotal
@@ -100,8 +99,7 @@ def _inside(instruction: Instruction, module: Module) -> list[Instruction]:
 
 def _names(compiled: Instruction) -> list[str]:
     """XLA names an instruction without metadata after the calls that held it, and itself."""
-    op_name = metadata_fields(compiled.attributes.get("metadata", "")).get("op_name", "")
-    return op_name.rpartition(";")[2].split("/")
+    return compiled.metadata.get("op_name", "").rpartition(";")[2].split("/")
 
 
 def _calls_to(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from xlatools.analysis.cost.stats import Stats
 from xlatools.diagnostics import Diagnostic
 from xlatools.ir import Module
-from xlatools.ir.metadata import SourceLine, metadata_fields
+from xlatools.ir.metadata import SourceLine
 from xlatools.ir.origins import Stack
 from xlatools.jobs.compile.xla_warnings import FOLDING, FOLDING_HINT
 
@@ -73,7 +73,7 @@ def _unrolled_loops(stats: Stats) -> Iterator[Cause]:
         # What JAX itself unrolls, as for random numbers, has no line of its own.
         if x.operands and (source := stats.module.source_line(x)):
             origin = stats.module.origins.of(home.name, x)
-            frame = metadata_fields(x.attributes["metadata"]).get("stack_frame_id")
+            frame = x.metadata.get("stack_frame_id")
             stack = tuple(y for y in origin.stack[::-1] if y == source or not y.is_installed)
             copies[stack, (home.name, frame, origin.scope.direction, x.opcode, x.shape)] += 1
     left = [(stack, count) for (stack, _), count in copies.items() if count >= _LEAST_REPEATS]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from xlatools.analysis.cost.resharding import Partitioning, agreed, written
+from xlatools.analysis.cost.resharding import Partitioning, agreed
 from xlatools.diagnostics import Diagnostic, InputError
 from xlatools.ir import Instruction, Module
 from xlatools.ir.computation import UNKNOWN
@@ -72,7 +72,7 @@ def _entries(log: str, module: Module, partitioning: Partitioning) -> list[_Entr
 def _origin(metadata: str, compiled: Module, partitioning: Partitioning) -> Origin:
     """The log numbers stack frames as a dump does. A finished module may number them anew."""
     x = Instruction("", UNKNOWN, "", (), {"metadata": metadata})
-    origin = written(partitioning.before or compiled, x)
+    origin = (partitioning.before or compiled).own_origin(x)
     if partitioning.before or "stack_frame_id" not in metadata:
         return origin
     given, primitive = partitioning.given, (origin.op_name or "").rpartition("/")[2]

@@ -71,7 +71,7 @@ def sharded(module: Module, partitions: int, random: Random) -> Module:
     for x in entry:
         if x.shape.is_array and x.shape.is_static and (x.name in edges or random.random() < 0.4):
             sharding = _sharding(x.shape, partitions, random, evenly=x.name in edges)
-            x = replace(x, attributes={**x.attributes, "sharding": sharding})
+            x = x.adding(sharding=sharding)
         instructions.append(x)
     module = with_computation(module, entry.name, instructions, entry.root.name)
     return replace(module, attributes={"num_partitions": str(partitions)})

@@ -145,6 +145,6 @@ def spread_like(module: Module, original: Module) -> Module:
     if not was.is_global:
         return without_shardings(module)
     entry = module.entry
-    marked = replace(entry.root, attributes={**entry.root.attributes, "sharding": "{replicated}"})
+    marked = entry.root.adding(sharding="{replicated}")
     entry = entry.holding({**entry.instructions, marked.name: marked})
     return replace(module, computations={**module.computations, entry.name: entry})

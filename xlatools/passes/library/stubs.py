@@ -5,12 +5,11 @@ not count.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from xlatools.builder import Builder, Node, Scope
 from xlatools.ir import Computation, Instruction, Module
-from xlatools.ir.metadata import metadata_fields
+from xlatools.ir.metadata import metadata_text
 from xlatools.ir.strings import quote
 from xlatools.passes.asynchronous import without_async
 from xlatools.passes.rewrite import renamed, rewrite
@@ -89,9 +88,7 @@ def with_stand_ins(module: Module, chosen: Iterable[tuple[Site, StandIn | None]]
         if id(call) not in stand_ins:
             return None
         if (stand_in := stand_ins[id(call)]) is None:
-            return replace(
-                call, attributes={**call.attributes, "custom_call_target": quote(_ZEROS)}
-            )
+            return call.adding(custom_call_target=quote(_ZEROS))
         if isinstance(stand_in, Module):
             if id(stand_in) not in entries:
                 entries[id(stand_in)] = _imported(stand_in, b.scope)
@@ -149,14 +146,10 @@ def _imported(module: Module, scope: Scope) -> Computation:
 
 def _with_own_line(instruction: Instruction, module: Module) -> Instruction:
     """The number of a stack frame would mean another frame in the module that it joins."""
-    fields = metadata_fields(instruction.attributes.get("metadata", ""))
-    if "stack_frame_id" not in fields:
+    if "stack_frame_id" not in (fields := instruction.metadata):
         return instruction
-    parts = [f"op_name={quote(fields['op_name'])}"] if "op_name" in fields else []
-    if line := module.source_line(instruction):
-        parts += [f"source_file={quote(line.file)}", f"source_line={line.line or 0}"]
-    metadata = "{" + " ".join(parts) + "}"
-    return replace(instruction, attributes={**instruction.attributes, "metadata": metadata})
+    line = module.source_line(instruction)
+    return instruction.adding(metadata=metadata_text(fields.get("op_name"), line))
 
 
 def hint_for_targets(module: Module, targets: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """Opcodes and attributes that the installed jaxlib cannot compile yet, in terms that it can."""
 
-from dataclasses import replace
 from math import log
 
 from xlatools.builder import Builder, Node
@@ -99,7 +98,7 @@ def _compare(b: Builder, instruction: Instruction, operands: list[Node]) -> Node
     order, is_float = instruction.attributes["order"], operands[0].shape.dtype.is_float
     plain = instruction.dropping(("order",))
     if order == "TOTAL" and is_float:
-        return replace(plain, attributes={**plain.attributes, "type": "TOTALORDER"})
+        return plain.adding(type="TOTALORDER")
     if order != "WEAK" or not is_float:
         return plain
     direction = instruction.attributes["direction"]

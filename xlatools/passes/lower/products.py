@@ -1,7 +1,5 @@
 """Dots and convolutions of sparse, scaled, packed or reversed operands, as plain ones."""
 
-from dataclasses import replace
-
 from xlatools.builder import Builder, Node
 from xlatools.ir import Instruction, Module
 from xlatools.ops import make_op
@@ -43,11 +41,7 @@ def with_supported_algorithms(module: Module, platform: str, is_old: bool) -> Mo
     def exact(x: Instruction) -> Instruction:
         if not lacks_algorithm(x, platform, is_old):
             return x
-        attributes = {
-            **x.dropping(("algorithm",)).attributes,
-            "operand_precision": "{highest,highest}",
-        }
-        return replace(x, attributes=attributes)
+        return x.dropping(("algorithm",)).adding(operand_precision="{highest,highest}")
 
     return each_instruction(module, exact)
 

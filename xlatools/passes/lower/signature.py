@@ -60,7 +60,7 @@ def with_plain_signature(module: Module) -> Module:
             entry.root.shape, [x or "{replicated}" for x in shardings], "{replicated}"
         )
         sharding = each[0] if len(arrays) == 1 else f"{{{', '.join(each)}}}"
-        root = b.add(replace(root, attributes={**root.attributes, "sharding": sharding}))
+        root = b.add(root.adding(sharding=sharding))
     return with_built_entry(replace(module, attributes=_plain_header(module)), b, root, ())
 
 

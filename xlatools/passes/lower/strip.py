@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import lru_cache
 
 from xlatools.ir import Instruction, Module
-from xlatools.ir.metadata import RESULT_PATHS, StackFrames, metadata_fields
+from xlatools.ir.metadata import RESULT_PATHS, StackFrames, metadata_text
 from xlatools.ir.origins import Origin
 from xlatools.ir.ports import layouts_header
-from xlatools.ir.strings import STRING, nested, quote
+from xlatools.ir.strings import STRING, nested
 from xlatools.passes.rewrite import each_instruction
 from xlatools.shapes import Layout, ProgramShape, Shape
 
@@ -56,14 +56,12 @@ def without_compiler_settings(
         if not keep_sharding and "xla.sdy." in new.attributes.get("frontend_attributes", ""):
             new = replace(new, attributes=_without_shardy(new.attributes))
         if keep_metadata and (metadata := _inline_metadata(old, origins[id(old)])):
-            new = replace(new, attributes={**new.attributes, "metadata": metadata})
+            new = new.adding(metadata=metadata)
         if constraints := new.attributes.get("operand_layout_constraints"):
             # A library reads its operands and writes its results in these very orders.
-            attributes = {
-                **new.attributes,
-                "operand_layout_constraints": _TILES.sub("", constraints).replace("]{}", "]"),
-            }
-            return replace(new, shape=new.shape.map_leaves(_order_only), attributes=attributes)
+            orders = _TILES.sub("", constraints).replace("]{}", "]")
+            new = new.adding(operand_layout_constraints=orders)
+            return replace(new, shape=new.shape.map_leaves(_order_only))
         shape = _without_layout(new.shape)
         return new if shape is new.shape else replace(new, shape=shape)
 
@@ -91,9 +89,6 @@ def _order_only(array: Shape) -> Shape:
 
 def _inline_metadata(instruction: Instruction, origin: Origin) -> str:
     """The fields that every version of XLA reads. It joins the names of calls, but not their lines."""
-    fields, own = [], metadata_fields(instruction.attributes.get("metadata", ""))
-    if own.get("op_name") and own.get("op_type") != RESULT_PATHS:
-        fields.append(f"op_name={quote(own['op_name'])}")
-    if own and (source := origin.source):
-        fields.append(f"source_file={quote(source.file)} source_line={source.line or 0}")
-    return "{" + " ".join(fields) + "}" if fields else ""
+    own = instruction.metadata
+    name = None if own.get("op_type") == RESULT_PATHS else own.get("op_name")
+    return metadata_text(name, origin.source) if name or (own and origin.source) else ""

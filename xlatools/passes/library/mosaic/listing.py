@@ -4,7 +4,6 @@ It does not run. Its order is in its operands: whatever touches memory takes the
 """
 
 import json
-from dataclasses import replace
 
 from xlatools.builder import Builder, Node
 from xlatools.diagnostics import InputError
@@ -35,11 +34,8 @@ def with_kernels_listed(module: Module) -> Module:
         config = backend_config(call)
         for key in ("body", "debug_locations"):
             config["custom_call_config"].pop(key, None)
-        attributes = {
-            "backend_config": json.dumps(config),
-            "called_computations": f"{{{listing.b.finish(listing.effect).name}}}",
-        }
-        return replace(call, attributes={**call.attributes, **attributes})
+        callees = f"{{{listing.b.finish(listing.effect).name}}}"
+        return call.adding(backend_config=json.dumps(config), called_computations=callees)
 
     return rewrite(module, rule, ["custom-call"])
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from xlatools.diagnostics import InputError
-from xlatools.ir.metadata import IN_KERNEL, SourceLine
+from xlatools.ir.metadata import IN_KERNEL, SourceLine, metadata_text
 from xlatools.ir.origins import Origin
-from xlatools.ir.strings import quote
 from xlatools.mosaic import Operation, Type
 from xlatools.shapes import DType, Shape
 
@@ -29,11 +28,7 @@ def line_of(op: Operation) -> SourceLine | None:
 
 
 def metadata_of(op: Operation) -> str | None:
-    if (line := line_of(op)) is None:
-        return None
-    name = f"op_name={quote(op.primitive)} " if op.primitive else ""
-    place = f"source_file={quote(line.file)} source_line={line.line}"
-    return f"{{op_type={quote(IN_KERNEL)} {name}{place}}}"
+    return metadata_text(op.primitive, line, IN_KERNEL) if (line := line_of(op)) else None
 
 
 def dtype_of(element: str) -> DType:

@@ -7,7 +7,7 @@ and its result then grow to pass them.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from operator import add, mul, sub
 
@@ -72,8 +72,7 @@ class Region(Builder):
 
     def add(self, instruction: Instruction) -> Node:
         if self.known.metadata and instruction.opcode not in _UNPLACED:
-            attributes = {"metadata": self.known.metadata}
-            instruction = replace(instruction, attributes={**instruction.attributes, **attributes})
+            instruction = instruction.adding(metadata=self.known.metadata)
         return super().add(instruction)
 
     def op(
