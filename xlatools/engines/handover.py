@@ -8,12 +8,11 @@ from xlatools import limits
 from xlatools.diagnostics import EngineError
 from xlatools.engines.workers import spec_for
 from xlatools.ir import Module
-from xlatools.ir.aliases import aliases, donors
+from xlatools.ir.aliases import donated_parts, donors
 from xlatools.ir.module import print_module
 from xlatools.ir.ports import MEMORY_KINDS, asked_layouts
 from xlatools.ops.distributed.spread import Spread, for_each, spread_of
 from xlatools.passes.library.callbacks import callback_indices
-from xlatools.passes.library.table import targets_of
 from xlatools.passes.lower.signature import plain_arguments, trimmed_outputs
 from xlatools.runtime.client import worker_for
 from xlatools.runtime.protocol.messages import DeviceName, Program, ToStableHlo
@@ -75,12 +74,10 @@ def program_of(
     unused: frozenset[int] = frozenset(),
 ) -> Program:
     """`code` computes `module`, whose signature is plain, and lacks its `unused` parameters."""
-    signature, header = module.signature, module.attributes
+    signature = module.signature
     taken = [n for n in range(len(signature.parameters)) if n not in unused]
-    donated = {alias.number for alias in aliases(header.get("input_output_alias", ""))}
-    donated |= {number for number, _ in donors(header.get("buffer_donor", ""))}
-    targets = frozenset(targets_of(module)) if "custom-call" in module.opcodes else frozenset()
-    callbacks = [index for _, index in callback_indices(module)] if targets else []
+    donated = {number for number, _ in donated_parts(module.attributes)}
+    callbacks = [index for _, index in callback_indices(module)] if module.targets else []
     return Program(
         code,
         tuple(devices),
@@ -90,7 +87,7 @@ def program_of(
         spread.partitioner,
         options_for(spread, options),
         frozenset(i for i, n in enumerate(taken) if n in donated),
-        targets,
+        module.targets,
         max(callbacks, default=-1) + 1,
     )
 
@@ -108,7 +105,7 @@ def hlo_of(portable: Module, spread: Spread) -> Hlo:
     layouts = asked_layouts(portable)
     parameters = Shape.tuple_of(layouts.parameters).indexed_leaves()
     results = list(layouts.result.leaves())
-    given = {(n, *path) for n, path in donors(portable.attributes.get("buffer_donor", ""))}
+    given = {(n, *path) for n, path in donors(portable.attributes)}
     takes = _openness(portable, spread, "parameters", len(parameters))
     gives = _openness(portable, spread, "output", len(results))
     return Hlo(

@@ -40,8 +40,7 @@ class _Unshielding:
         self._names = {name for c in module.computations.values() for name in c.instructions}
         self._numbers: dict[str, int] = {}
         self._samples = samples.instructions if samples else {}
-        root = samples and samples.root
-        self._results = () if not root else root.operands if root.opcode == "tuple" else [root.name]
+        self._results = [x.name for x in samples.results] if samples else []
 
     def of(self, computation: Computation) -> Computation:
         names: dict[str, str] = {}

@@ -1,7 +1,7 @@
 """The entries of `input_output_alias` and `output_to_operand_aliasing`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 Path = tuple[int, ...]
@@ -27,10 +27,16 @@ def aliases(text: str) -> Iterator[Alias]:
         )
 
 
-def donors(text: str) -> Iterator[tuple[int, Path]]:
+def donors(header: Mapping[str, str]) -> Iterator[tuple[int, Path]]:
     """The parameter and its part, for each entry of `buffer_donor={(0, {}), ...}`."""
-    for entry in re.finditer(rf"\(\s*(\d{{1,9}})\s*,\s*{_PATH}", text):
+    for entry in re.finditer(rf"\(\s*(\d{{1,9}})\s*,\s*{_PATH}", header.get("buffer_donor", "")):
         yield int(entry[1]), path_in(entry[2])
+
+
+def donated_parts(header: Mapping[str, str]) -> set[tuple[int, Path]]:
+    """Each parameter and part that a module's header donates, whether or not to a given output."""
+    aliased = {(x.number, x.part) for x in aliases(header.get("input_output_alias", ""))}
+    return aliased.union(donors(header))
 
 
 def path_in(text: str) -> Path:

@@ -158,6 +158,11 @@ class Computation:
         callers = (i for i in self if not CALL_KEYS.isdisjoint(i.attributes))
         return tuple(dict.fromkeys(name for caller in callers for name in caller.callees))
 
+    @property
+    def results(self) -> list[Instruction]:
+        """The operands of a root tuple, or else the root alone."""
+        return self.operands(self.root) if self.root.opcode == "tuple" else [self.root]
+
     def operands(self, instruction: Instruction) -> list[Instruction]:
         return [self.instructions[name] for name in instruction.operands]
 

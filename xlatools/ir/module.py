@@ -13,6 +13,8 @@ from xlatools.ir.printer import print_computation
 from xlatools.mosaic import TARGET
 from xlatools.shapes import ProgramShape
 
+_CALLS = ("custom-call", "custom-call-start")
+
 
 @dataclass(frozen=True)
 class Module:
@@ -55,11 +57,16 @@ class Module:
     def opcodes(self) -> frozenset[str]:
         return frozenset(instruction.opcode for instruction in self.instructions())
 
+    @cached_property
+    def targets(self) -> frozenset[str]:
+        """The targets of its custom calls, asynchronous ones too."""
+        searched = () if self.opcodes.isdisjoint(_CALLS) else self.instructions()
+        return frozenset(x.target for x in searched if x.opcode in _CALLS)
+
     @property
     def has_kernels(self) -> bool:
-        """Whether it calls a Pallas kernel for a TPU."""
-        calls = self.instructions() if "custom-call" in self.opcodes else ()
-        return any(call.target == TARGET for call in calls)
+        """True if the module calls a Pallas kernel for a TPU."""
+        return TARGET in self.targets
 
     @property
     def is_scheduled(self) -> bool:

@@ -7,6 +7,9 @@ from xlatools.ir.module import Module
 from xlatools.shapes import Layout, ProgramShape, Shape, parse_program_shape
 
 KEY = "entry_computation_layout"
+PROPAGATION_KEYS = tuple(
+    f"allow_spmd_sharding_propagation_to_{x}" for x in ("output", "parameters")
+)
 
 MEMORY_KINDS = {5: "pinned_host"}
 """JAX's names for the memory spaces that an argument or a result can have, beside the device's."""

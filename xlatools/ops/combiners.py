@@ -37,8 +37,7 @@ def simple_opcode(computation: Computation) -> str | None:
 
 def separate_ufuncs(computation: Computation) -> list[Any] | None:
     """NumPy's function for each result, if each is one commutative op on its own two parameters."""
-    root, names = computation.root, [parameter.name for parameter in computation.parameters]
-    results = computation.operands(root) if root.opcode == "tuple" else [root]
+    results, names = computation.results, [parameter.name for parameter in computation.parameters]
     if all(
         x.opcode in _UFUNCS and sorted(x.operands) == sorted(names[i :: len(results)])
         for i, x in enumerate(results)

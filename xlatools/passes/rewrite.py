@@ -6,6 +6,7 @@ from dataclasses import replace
 from xlatools.builder import Builder, Node, Scope
 from xlatools.ir import Computation, Instruction, Module
 from xlatools.ir.computation import NAME, NAMING_KEYS
+from xlatools.ir.ports import KEY, PROPAGATION_KEYS
 from xlatools.ops import Context, make_op
 from xlatools.ops.effects import HOST_OPCODES
 from xlatools.shapes import Shape
@@ -13,13 +14,7 @@ from xlatools.shapes import Shape
 Rule = Callable[[Builder, Instruction, list[Node]], Node | None]
 """Given an instruction and its operands, builds what replaces it. None keeps it."""
 
-_ABOUT_THE_SIGNATURE = (
-    "allow_spmd_sharding_propagation_to_output",
-    "allow_spmd_sharding_propagation_to_parameters",
-    "buffer_donor",
-    "entry_computation_layout",
-    "input_output_alias",
-)
+_ABOUT_THE_SIGNATURE = (KEY, *PROPAGATION_KEYS, "buffer_donor", "input_output_alias")
 
 
 def rewrite(module: Module, rule: Rule, opcodes: Collection[str]) -> Module:

@@ -75,8 +75,8 @@ class Noisy(Wide):
     def still(self) -> dict[str, dict[int, int]]:
         """For each instruction that stays still: which of its arrays each output is."""
         entry, found, position = self.module.entry, dict[str, dict[int, int]](), 0
-        root, plumbing = entry.root, {entry.root.name}
-        for x in entry.operands(root) if root.opcode == "tuple" else [root]:
+        plumbing = {entry.root.name}
+        for x in entry.results:
             count, first = len(x.shape.arrays()), 0
             if x.opcode == "get-tuple-element" and x.shape.is_array:
                 plumbing.add(x.name)

@@ -70,7 +70,7 @@ def donation_faults(module: Module) -> Iterator[Diagnostic]:
         if is_forced and output != donor:
             shapes = f"{output.text(layout=True)} and {donor.text(layout=True)}"
             yield fault(f"must-alias joins the different shapes {shapes}", "use may-alias")
-    for number, part in donors(module.attributes.get("buffer_donor", "")):
+    for number, part in donors(module.attributes):
         if _element(parameters, (number, *part)) is None:
             yield fault("buffer_donor names a parameter that does not exist", "remove that entry")
         elif (number, *part) in taken:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from xlatools.diagnostics import Diagnostic, InputError, did_you_mean
 from xlatools.ir import Computation, Instruction, Module
+from xlatools.ir.ports import PROPAGATION_KEYS
 from xlatools.ir.strings import STRING, unquote
 from xlatools.ops.attributes import boolean, integer
 from xlatools.ops.distributed.grid import HEADER_KEYS
@@ -29,8 +30,7 @@ _HEADER_BOOLEANS = ("alias_passthrough_params", "is_scheduled")
 _HEADER_KEYS = (
     *_HEADER_BOOLEANS,
     *HEADER_KEYS,
-    "allow_spmd_sharding_propagation_to_output",
-    "allow_spmd_sharding_propagation_to_parameters",
+    *PROPAGATION_KEYS,
     "backend_config",
     "buffer_donor",
     "debug_attributes",

@@ -49,7 +49,7 @@ def advice(module: Module, peak: Peak, layers: Layers) -> list[Advice]:
 def _donation(module: Module) -> Iterator[Advice]:
     """An argument can be donated if an output of its shape and sharding has no donor yet."""
     entry, donated = module.entry, donations(module)
-    taken = {*donated.values(), *donors(module.attributes.get("buffer_donor", ""))}
+    taken = {*donated.values(), *donors(module.attributes)}
     arguments = [
         (parameter, shape)
         for number, parameter in enumerate(entry.parameters)

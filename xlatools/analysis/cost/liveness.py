@@ -135,7 +135,7 @@ def donations(module: Module) -> dict[Path, tuple[int, Path]]:
     """
     header, parameters = module.attributes, module.entry.parameters
     found = {x.output: (x.number, x.part) for x in aliases(header.get("input_output_alias", ""))}
-    offered = set() if module.is_optimised else set(donors(header.get("buffer_donor", "")))
+    offered = set() if module.is_optimised else set(donors(header))
     for kind_of in (str, sizes) if offered else ():
         free = defaultdict(list)
         for path, shape in reversed(list(module.signature.result.indexed_leaves())):
@@ -326,7 +326,7 @@ def _updated(instruction: Instruction, module: Module) -> Iterator[tuple[Path, i
     elif plain_opcode(instruction.opcode) == "fusion" and instruction.callees:
         body = module.computations[instruction.callees[0]]
         several = body.root.opcode == "tuple"
-        for i, output in enumerate(body.operands(body.root) if several else [body.root]):
+        for i, output in enumerate(body.results):
             output = _behind_bitcasts(output, body)
             for path, number in _updated(output, module):
                 if not path and number < len(output.operands):

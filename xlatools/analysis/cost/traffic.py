@@ -59,8 +59,7 @@ class Traffic:
                 for operand, read in zip(inner.operands, reads, strict=False):
                     needed[operand] += read
             reads = [min(needed[p.name], size(p.shape)) for p in body.parameters]
-            outputs = body.operands(body.root) if body.root.opcode == "tuple" else [body.root]
-            self._fused[name] = reads, sum(self._written(output, body) for output in outputs)
+            self._fused[name] = reads, sum(self._written(output, body) for output in body.results)
         return self._fused[name]
 
     def _moved(self, instruction: Instruction, computation: Computation) -> tuple[list[int], int]:

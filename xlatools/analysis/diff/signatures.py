@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xlatools.ir import Module
-from xlatools.ir.aliases import aliases, donors
+from xlatools.ir.aliases import donated_parts
 from xlatools.ir.places import parameter_path
 from xlatools.shapes import Shape
 from xlatools.text import braced
@@ -31,9 +31,7 @@ class Signature(NamedTuple):
 
     @staticmethod
     def of(module: Module) -> "Signature":
-        header, arguments = module.attributes, []
-        donated = {(x.number, x.part) for x in aliases(header.get("input_output_alias", ""))}
-        donated.update(donors(header.get("buffer_donor", "")))
+        donated, arguments = donated_parts(module.attributes), []
         for number, parameter in enumerate(module.entry.parameters):
             path, attributes = parameter_path(parameter), parameter.attributes
             shardy = re.search(

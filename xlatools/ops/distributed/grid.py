@@ -57,9 +57,7 @@ def device_groups(module: Module, x: Instruction, grid: Grid) -> Groups:
 
 
 def has_manual_regions(module: Module) -> bool:
-    return "custom-call" in module.opcodes and any(
-        i.opcode == "custom-call" and i.target in ENTERING + LEAVING for i in module.instructions()
-    )
+    return not module.targets.isdisjoint(ENTERING + LEAVING)
 
 
 def widest_sharding(module: Module) -> Annotated:

@@ -69,9 +69,7 @@ def own_index(callback: Instruction) -> int | None:
 
 def listener(module: Module) -> int | None:
     """The index of the worker's function that takes the module's reports, if it makes any."""
-    if "custom-call" not in module.opcodes or all(
-        x.target != REPORT for x in module.instructions()
-    ):
+    if REPORT not in module.targets:
         return None
     return max((index for _, index in callback_indices(module)), default=-1) + 1
 

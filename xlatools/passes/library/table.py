@@ -33,7 +33,6 @@ LIBRARIES = (
     *("transformer_engine", "onednn", "solvers", "old_solvers", "tpu", "mosaic"),
 )
 
-_CALLS = ("custom-call", "custom-call-start")
 _MISREAD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
 """What reading a call of an unexpected form raises."""
 _VENDORS = {"cuda": ("cu", "__cu"), "rocm": ("hip",), "oneapi": ("oneapi",)}
@@ -89,7 +88,7 @@ def expand_library_calls(
     The default engine is the reference. Unknown calls are refused together. Without `strict`
     they stay, and state their FLOPs where those are known.
     """
-    if module.opcodes.isdisjoint(_CALLS):
+    if not module.targets:
         return module
     libraries = libraries or Libraries()
     expander, platform = _Expander(module, libraries), libraries.platform
@@ -119,7 +118,7 @@ def with_kernels_expanded(module: Module, checks: Checks | None = None) -> Modul
 
 def unknown_to_reference(module: Module) -> set[str]:
     """The targets of the calls that the reference cannot evaluate."""
-    if module.opcodes.isdisjoint(_CALLS):
+    if not module.targets:
         return set()
     expander = _Expander(module, Libraries())
     expander.expanded(prunes=True)
@@ -258,7 +257,3 @@ def unknown_targets(module: Module, calls: Iterable[Instruction], platform: str)
         )
     span = next(iter(first.values())).span("custom_call_target")
     return EngineError("library.unknown", message, hint, span)
-
-
-def targets_of(module: Module) -> set[str]:
-    return {i.target for i in module.instructions() if i.opcode in _CALLS}

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from xlatools.ir import Instruction, Module
-from xlatools.ir.ports import KEY, MEMORY_KINDS
+from xlatools.ir.ports import KEY, MEMORY_KINDS, PROPAGATION_KEYS
 from xlatools.ops import find_op
 from xlatools.ops.base import ANNOTATIONS
 from xlatools.ops.custom import is_callback
@@ -23,8 +23,7 @@ where no partitioner will run, or where Shardy does not read it."""
 _HARMLESS_IN_HEADER = frozenset(
     {
         KEY,
-        "allow_spmd_sharding_propagation_to_output",
-        "allow_spmd_sharding_propagation_to_parameters",
+        *PROPAGATION_KEYS,
         "frontend_attributes",
         "num_partitions",
         "origin_recovery_table",

@@ -103,16 +103,16 @@ def _plain_header(module: Module) -> dict[str, str]:
     entries = {
         "input_output_alias": [
             f"{braced(_paths(len(arrays[1]))[given[x.output]])}: ({taken[x.number, *x.part]}, {{}})"
-            for x in aliases(header.pop("input_output_alias", ""))
+            for x in aliases(header.get("input_output_alias", ""))
             if x.output in given and (x.number, *x.part) in taken
         ],
         "buffer_donor": [
             f"({taken[number, *part]}, {{}})"
-            for number, part in donors(header.pop("buffer_donor", ""))
+            for number, part in donors(header)
             if (number, *part) in taken
         ],
     }
-    header.pop(KEY, None)
+    header = {key: text for key, text in header.items() if key not in (KEY, *entries)}
     header |= {key: f"{{{', '.join(texts)}}}" for key, texts in entries.items() if texts}
     result = arrays[1][0] if len(arrays[1]) == 1 else Shape.tuple_of(arrays[1])
     return header | layouts_header(ProgramShape(tuple(arrays[0]), result))

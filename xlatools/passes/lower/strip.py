@@ -11,7 +11,7 @@ from functools import lru_cache
 from xlatools.ir import Instruction, Module
 from xlatools.ir.metadata import RESULT_PATHS, StackFrames, metadata_text
 from xlatools.ir.origins import Origin
-from xlatools.ir.ports import layouts_header
+from xlatools.ir.ports import PROPAGATION_KEYS, layouts_header
 from xlatools.ir.strings import STRING, nested
 from xlatools.passes.rewrite import each_instruction
 from xlatools.shapes import Layout, ProgramShape, Shape
@@ -24,10 +24,6 @@ _KEPT_IN_HEADER = (
     "num_partitions",
     "replica_count",
     "frontend_attributes",
-)
-_SHARDING_IN_HEADER = (
-    "allow_spmd_sharding_propagation_to_output",
-    "allow_spmd_sharding_propagation_to_parameters",
 )
 _SHARDYS = re.compile(rf"xla\.sdy\.\w+\s*=\s*(?:{STRING}|{nested('{', '}', 8)})\s*,?")
 _TILES = re.compile(r"(?<=[\d{]):[^{}]*(?=\})")
@@ -65,7 +61,7 @@ def without_compiler_settings(
         shape = _without_layout(new.shape)
         return new if shape is new.shape else replace(new, shape=shape)
 
-    kept = [*_KEPT_IN_HEADER, *_SHARDING_IN_HEADER * keep_sharding]
+    kept = [*_KEPT_IN_HEADER, *PROPAGATION_KEYS * keep_sharding]
     stripped = each_instruction(module, strip)
     computations = {name: replace(c, attributes={}) for name, c in stripped.computations.items()}
     header = {key: value for key, value in module.attributes.items() if key in kept}
