@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import time
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,11 @@ FILE_BYTES = 2 << 30
 
 OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"
 """The releases that are tested. A later one is used for as long as it has what we call."""
+
+
+def deadline_in(seconds: float | None) -> float:
+    """The time of `monotonic` at which a timeout ends; never, for None or 0."""
+    return time.monotonic() + (seconds or float("inf"))
 
 
 def unsupported_jax(error: Exception) -> EngineError:

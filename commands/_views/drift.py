@@ -52,7 +52,7 @@ def show_compared(console: Console, compared: Compared, top: int) -> None:
         rows = f", {min(sizes):,} of {counted(sizes[n], 'row')}" if sizes else ""
         where = f" as {device}" if device == "recorded" else f" on {device}"
         console.print(f"{'AB'[n]}: {elided(file, 76 - len(where + rows))}{where}{rows}")
-    _show_arguments(console, compared.unlike)
+    _show_arguments(console, list(compared.unlike()))
     if inside is None:
         return
     if inside.divergence:

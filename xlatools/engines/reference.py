@@ -11,6 +11,7 @@ from xlatools.engines.base import Description, Engine, Outputs
 from xlatools.engines.case import Case
 from xlatools.engines.outside import Outside
 from xlatools.ir import Module
+from xlatools.limits import deadline_in
 from xlatools.ops.distributed.spread import for_each, spread_of
 from xlatools.passes.library import expand_library_calls
 from xlatools.passes.library.table import Libraries
@@ -51,7 +52,7 @@ class DoubleEngine(Engine):
     def run(self, case: Case, timeout: float | None = None) -> Outputs:
         from xlatools.reference.perturbed import InDouble
 
-        return interpret(case, InDouble, monotonic() + (timeout or inf)).outputs
+        return interpret(case, InDouble, deadline_in(timeout)).outputs
 
 
 def evaluated_module(case: Case) -> Module:

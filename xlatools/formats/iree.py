@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from xlatools.ir.strings import STRING
 
-TENSOR = r"tensor<(?:[^<>]|<[^<>]*>)*+>"
+TENSOR = r"tensor<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*+>"
 VALUE = r"%[\w#$.-]+"
 WORD_START = r"(?<![\w.@%$\"-])"
 CHECK = rf"{WORD_START}(?P<target>check\.expect_\w+)\s*\("

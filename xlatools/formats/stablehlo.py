@@ -10,7 +10,7 @@ from xlatools import limits
 from xlatools.diagnostics import EngineError, InputError, Note, Source, Span
 from xlatools.formats.converted import read_shielded
 from xlatools.formats.exported import Exported
-from xlatools.formats.iree import without_iree
+from xlatools.formats.iree import TENSOR, without_iree
 from xlatools.formats.locations import with_readable_aliases, without_locations
 from xlatools.formats.symbolic import UNNAMED, Sizes, sizes_for, symbols_in
 from xlatools.ir import Instruction, Module
@@ -30,13 +30,12 @@ Reading = tuple[Module, tuple[Note, ...]]
 
 _PLATFORM_INDEX = "_platform_index"
 _FUNCTION = re.compile(r'func\.func (private |public |nested )?@([\w.$-]+|"[^"\n]*")')
-_TENSOR = r"tensor<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>"
 _LOST = (
     r'(?:dense_resource<__elided__>|opaque<"(?:elided_large_const|_)", "0xDEADBEEF">|dense<\.\.\.>)'
 )
 _ELIDED = re.compile(
     rf'"?(?:stablehlo|mhlo)\.constant"?'
-    rf"(?: {_LOST}|\(\) <?\{{value = {_LOST} : {_TENSOR}\}}>? : \(\) ->|) ?:? ({_TENSOR})"
+    rf"(?: {_LOST}|\(\) <?\{{value = {_LOST} : {TENSOR}\}}>? : \(\) ->|) ?:? ({TENSOR})"
 )
 _OWN_LOCATION = re.compile(rf', metadata=\{{(?:op_\w+={STRING} )*+source_file="-"[^}}]*+\}}')
 """What has no location gets its position in the text that MLIR parsed, which it calls `-`."""

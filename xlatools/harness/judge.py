@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from math import inf
 from typing import TYPE_CHECKING, Any
 
 from xlatools.analysis.flow import Taint
@@ -15,6 +13,7 @@ from xlatools.engines.case import Case
 from xlatools.engines.outside import borrowed_outputs
 from xlatools.harness.result import Result
 from xlatools.ir.places import result_paths
+from xlatools.limits import deadline_in
 from xlatools.runtime.devices import F64, REFERENCE
 from xlatools.values.arrays import are_equal, cast, dtype_of, widened
 from xlatools.values.causes import Cause
@@ -98,7 +97,7 @@ def judge(
         if asked := {i: mask for i, mask in masks if mask.any()}:
             from xlatools.harness.explain import Difference
 
-            deadline = time.monotonic() + (tolerance.timeout or inf)
+            deadline = deadline_in(tolerance.timeout)
             outputs = (kind or Difference)((left, right), outputs, asked, deadline).explained()
     if right.name == "expected":  # who expects a NaN says so on purpose
         outputs = [x.all_judged() if x.cause is Cause.NOT_FINITE else x for x in outputs]

@@ -111,7 +111,7 @@ def check_function(
         with using_private_jax():
             a = Loaded(_name(function), module, arguments=[ours.arrays()])
             b = Loaded(_name(other), other_module, arguments=[theirs.arrays()])
-        compared = replace(compare_modules(a, b, (), options, looks_inside=False), unlike=())
+        compared = replace(compare_modules(a, b, (), options, looks_inside=False), unlike=list)
         if not compared.metrics:
             raise InputError(
                 "usage", "there is nothing to check", "neither function gives an array"

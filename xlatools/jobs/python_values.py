@@ -69,12 +69,10 @@ def _is_flat(x: Any) -> bool:
 def _leaves(tree: Any, whole_lists: bool = False) -> list[tuple[str, Any]]:
     from xlatools.capture.functions import leaves_of
 
-    return leaves_of(
-        tree,
-        (lambda x: bool(isinstance(x, list | tuple) and x and _is_value(x)))
-        if whole_lists
-        else None,
-    )
+    def is_whole(x: Any) -> bool:
+        return bool(isinstance(x, list | tuple) and x and _is_value(x))
+
+    return leaves_of(tree, is_whole if whole_lists else None)
 
 
 def given_values(module: Module, values: Sequence[object], hint: str | None) -> list[Given]:
@@ -84,14 +82,12 @@ def given_values(module: Module, values: Sequence[object], hint: str | None) -> 
     has_trees = (
         len(paths) == len(slots) and all(paths) and any(map(re.compile(r"[.\[]").search, paths))
     )
-    is_each = len(values) == len(slots) and all(_is_value(x) or _is_flat(x) for x in values)
-    are_arrays = all(map(_is_value, values)) and (
-        is_each or not any(isinstance(x, list | tuple) for x in values)
-    )
+    is_each = len(values) == len(slots)
+    are_arrays = all(_is_value(x) and (is_each or not isinstance(x, list | tuple)) for x in values)
     if has_trees and not are_arrays:
         found = _by_path(slots, paths, values, hint is not None)
         return [Given(slot.name, read_value(x)) for slot, x in zip(slots, found, strict=False)]
-    if not (is_each or are_arrays):
+    if not are_arrays and not (is_each and all(_is_value(x) or _is_flat(x) for x in values)):
         values = [x for _, x in _leaves(values, whole_lists=True) if _is_value(x)]
     if hint and len(values) < len(slots):
         message = f"the module takes {counted(len(slots), 'array')}, but got {len(values)}"
@@ -109,6 +105,7 @@ def _by_path(slots: list[Slot], paths: list[str], values: list[Any], needs_all: 
     for path in paths:
         wanted.setdefault(_root(path), []).append(path.removeprefix(_root(path)))
     roots = list(wanted.values())[: None if needs_all else len(values)]
+    # A list of numbers may be one array, or a pytree of scalars, so both readings are offered.
     trees = [dict(_leaves(x) + _leaves(x, whole_lists=True)) for x in values]
     choices = [*combinations(trees, len(roots))] if len(trees) <= _MOST_CHOICES else [tuple(trees)]
     fixed = len(roots) - 1

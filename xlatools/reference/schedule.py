@@ -7,6 +7,12 @@ from xlatools.ir import Computation, Instruction, Module
 from xlatools.ops import facts
 
 
+def in_loops(module: Module) -> set[str]:
+    """The computations that a loop runs, however indirectly."""
+    bodies = [name for x in module.instructions() if facts(x.opcode).repeats for name in x.callees]
+    return {computation.name for computation in module.callees_first(bodies)}
+
+
 class Scheduler:
     def __init__(self, module: Module) -> None:
         self._module = module
@@ -35,9 +41,7 @@ class Scheduler:
 
     @cached_property
     def _in_loops(self) -> set[str]:
-        loops = (x for x in self._module.instructions() if facts(x.opcode).repeats)
-        bodies = {name for loop in loops for name in loop.callees}
-        return {computation.name for computation in self._module.callees_first(bodies)}
+        return in_loops(self._module)
 
     @cached_property
     def _updating(self) -> set[str]:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
-from math import inf
 from typing import Any
 
 from xlatools.diagnostics import InputError
@@ -20,6 +18,7 @@ from xlatools.harness.evidence import Finding, Question
 from xlatools.harness.rounding import Look
 from xlatools.ir import Instruction
 from xlatools.ir.places import Place
+from xlatools.limits import deadline_in
 from xlatools.ops import Role, facts
 from xlatools.ops.distributed.sharding import leaf_shardings
 from xlatools.ops.platforms import platform_of
@@ -110,7 +109,7 @@ class Auditor:
         """Goes on until a run has faults or `is_enough`. `timeout` limits each. Raises EngineError."""
         self._tracer.timeout, every = timeout, self._tracer.cuts.computing
         while self._runs < len(self._plans) and not self._faults and not is_enough():
-            self._run(self._plans[self._runs], time.monotonic() + (timeout or inf))
+            self._run(self._plans[self._runs], deadline_in(timeout))
             self._runs += 1
         return Audit(len(every), len(self._checked & every), list(self._faults.values()))
 

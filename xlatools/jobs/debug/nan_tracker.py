@@ -21,10 +21,10 @@ from xlatools.jobs.debug.births import (
     is_finite,
     of_kind,
 )
-from xlatools.jobs.debug.visits import in_loops
 from xlatools.ops import Op, facts
 from xlatools.ops.traits import Role
 from xlatools.reference.located import Located
+from xlatools.reference.schedule import in_loops
 from xlatools.values.arrays import dtype_of, flatten
 from xlatools.values.deferred import Array, Value, np
 

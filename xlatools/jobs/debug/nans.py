@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from math import inf
-from time import monotonic
 from typing import Any, NamedTuple
 
 from xlatools.diagnostics import EngineError
@@ -26,6 +24,7 @@ from xlatools.jobs.debug.births import (
 )
 from xlatools.jobs.debug.locate import Locator
 from xlatools.jobs.debug.nan_tracker import Cause, Tracker, union
+from xlatools.limits import deadline_in
 from xlatools.ops.distributed.collectives import Each
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.passes.asynchronous import without_async
@@ -126,7 +125,7 @@ def search_reference(case: Case, outputs: Each, timeout: float | None = None) ->
     """`outputs` are each device's, from an engine or from a recording."""
     trackers: list[Tracker] = []
     kind = partial(Tracker, case.module, trackers)
-    expected = interpret(case, kind, monotonic() + (timeout or inf)).outputs
+    expected = interpret(case, kind, deadline_in(timeout)).outputs
     bad = tuple(_bad_outputs(case.module, outputs))
     first = min((t.first for t in trackers if t.first), key=lambda x: x.step, default=None)
     reaching: list[Cause] = []

@@ -19,7 +19,6 @@ from xlatools.jobs.debug.visits import (
     EDGE,
     Visits,
     count_of,
-    in_loops,
     on_device,
     on_reference,
     values_in_visit,
@@ -29,6 +28,7 @@ from xlatools.ops.distributed.grid import has_manual_regions
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.passes.edit.inline import stepped_through
 from xlatools.passes.edit.trace import Key
+from xlatools.reference.schedule import in_loops
 from xlatools.runtime.devices import REFERENCE
 from xlatools.text import counted, listed
 from xlatools.values.arrays import flatten

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import inf
-from time import monotonic
 
 from xlatools.engines.base import Engine
 from xlatools.engines.case import Case, Values
@@ -12,12 +10,13 @@ from xlatools.engines.reference import interpret
 from xlatools.harness.audit.replay import Path
 from xlatools.harness.audit.values import device_values, traceable
 from xlatools.ir import Computation, Instruction, Module
-from xlatools.ops import facts
+from xlatools.limits import deadline_in
 from xlatools.ops.distributed.grid import has_manual_regions
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.passes.edit.trace import Key, is_traceable
 from xlatools.passes.rewrite import unused_name, with_computation
 from xlatools.reference.interpreter import Interpreter
+from xlatools.reference.schedule import in_loops
 from xlatools.runtime.devices import REFERENCE
 from xlatools.values.deferred import Array, Value
 
@@ -63,7 +62,7 @@ def on_reference(
         return Interpreter(module, observer=keep)
 
     with suppress(_Done):
-        interpret(case, interpreter_of, monotonic() + (timeout or inf))
+        interpret(case, interpreter_of, deadline_in(timeout))
     return seen
 
 
@@ -97,12 +96,6 @@ def on_device(case: Case, keys: Collection[Key], engine: Engine, timeout: float 
     if engine.name == REFERENCE or len(seen) == len(keys):
         return seen
     return seen | _traced(traceable(case), set(keys) - seen.keys(), engine, timeout)
-
-
-def in_loops(module: Module) -> set[str]:
-    """The computations that a loop runs, however indirectly."""
-    loops = (x for x in module.instructions() if facts(x.opcode).repeats)
-    return _reached(module, [callee for x in loops for callee in x.callees])
 
 
 def _reached(module: Module, names: Collection[str]) -> set[str]:

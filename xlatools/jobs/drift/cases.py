@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from xlatools.diagnostics import InputError, Note
@@ -51,7 +52,8 @@ class Cases:
     b: Case
     notes: Sequence[Note]
     batch: Batch | None
-    unlike: Sequence[Unlike] = ()
+    unlike: Callable[[], Iterable[Unlike]]
+    """Compares the recorded arguments, which only a report needs."""
 
 
 def make_cases(a: Loaded, b: Loaded, given: Sequence[Given], options: RunOptions) -> Cases:
@@ -69,9 +71,8 @@ def make_cases(a: Loaded, b: Loaded, given: Sequence[Given], options: RunOptions
         loaded, turned = ((b, a), [(j, i) for i, j in links]) if side else ((a, b), links)
         *cases, notes = _following(*loaded, turned, given, options, keeps_own)
         first, second = cases[::-1] if side else cases
-        return Cases(
-            first, second, notes, batch, list(_unlike(first, second, links)) if keeps_own else ()
-        )
+        unlike = partial(_unlike, first, second, links)
+        return Cases(first, second, notes, batch, unlike if keeps_own else list)
 
     modules = a.valid_module(), b.valid_module()
     is_named = all(x.name is not None and not x.overridable for x in given)

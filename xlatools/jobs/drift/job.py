@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import zip_longest
@@ -41,7 +41,7 @@ class Compared:
     measures: Measures
     metrics: Sequence[Metric]
     batch: Batch | None
-    unlike: Sequence[Unlike]
+    unlike: Callable[[], Iterable[Unlike]]
     findings: Sequence[Diagnostic]
     """The gates that were broken, and what could not be judged."""
     notes: Sequence[Note]
@@ -67,7 +67,7 @@ class Compared:
             "comparison": self.verdict.to_json(),
             "metrics": [metric.to_json() for metric in self.metrics],
             "batch": self.batch and list(self.batch.sizes),
-            "arguments": [argument.to_json() for argument in self.unlike],
+            "arguments": [argument.to_json() for argument in self.unlike()],
             "paired": inside.paired if inside else 0,
             "first_divergence": inside and inside.divergence and inside.divergence.to_json(),
             "scopes": [scope.to_json() for scope in inside.scopes] if inside else [],

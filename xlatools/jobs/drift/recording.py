@@ -9,7 +9,6 @@ from functools import cache, partial
 from itertools import count
 from math import inf
 from threading import Lock
-from time import monotonic
 from typing import NamedTuple
 from weakref import ref
 from zlib import crc32
@@ -25,12 +24,14 @@ from xlatools.jobs.drift.batch import Batch
 from xlatools.jobs.drift.distance import errors
 from xlatools.jobs.drift.programs import Originals
 from xlatools.jobs.drift.splits import Split, Splits, result_splits
+from xlatools.limits import deadline_in
 from xlatools.ops import Op, facts
 from xlatools.ops.distributed.grid import has_manual_regions
-from xlatools.ops.distributed.sharding import ENTERING, LEAVING, SHARDY_RESULT
+from xlatools.ops.distributed.sharding import ENTERING, LEAVING
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.ops.platforms import CPU, platform_of
 from xlatools.ops.traits import Role
+from xlatools.passes.edit.shardings import only_shards
 from xlatools.reference import noise
 from xlatools.reference.interpreter import Diverged
 from xlatools.reference.located import Located
@@ -45,8 +46,6 @@ _ELEMENTS = 1 << 24
 _LEAST_SAMPLE, _MOST_NODES = 1024, 40_000
 _TRIALS, _GAIN = 3, 4
 """A value's noise is its largest error in so many trials, with errors so many times the real ones."""
-_EDGES = (*ENTERING, *LEAVING, "Sharding", SHARDY_RESULT)
-"""The custom calls that only say how an array is split."""
 
 Key = tuple[Path, int]
 """The path to an instruction, and one of its arrays."""
@@ -89,7 +88,7 @@ class Node:
 
     @property
     def is_edge(self) -> bool:
-        return self.place.instruction.target in _EDGES
+        return only_shards(self.place.instruction)
 
 
 def sample_size(modules: Sequence[Module]) -> int:
@@ -212,7 +211,7 @@ class Recording:
                 at.observer = lambda _, x, xs, y: None if at.in_condition else see(at, x, xs, y)
             return at
 
-        return interpret(case, make, monotonic() + (self._timeout or inf), self._most_steps)
+        return interpret(case, make, deadline_in(self._timeout), self._most_steps)
 
     def _maker(self, array: Array) -> Node | None:
         held, node = self._makers.get(id(array), (None, None))
@@ -240,7 +239,7 @@ class Recording:
                 array,
                 x.opcode == "parameter" or any(source.varies for source in sources),
                 max((source.depth for source in sources), default=0) + computes,
-                computes and x.opcode != "convert" and x.target not in _EDGES,
+                computes and x.opcode != "convert" and not only_shards(x),
                 self._splits(at, x, i, operands),
                 array.shape,
             )
@@ -326,7 +325,7 @@ class Recording:
                     else result
                 )
 
-        deadline = monotonic() + (self._timeout or inf)
+        deadline = deadline_in(self._timeout)
         interpreters = interpret(self._case, Scaling, deadline, self._most_steps).interpreters
         return list(flatten(interpreters[self._watched].result))
 

@@ -20,7 +20,7 @@ from xlatools.ops.attributes import ranges
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.shapes import DType
 from xlatools.text import release
-from xlatools.values.arrays import cast, dtype_of, float_info, in_double, widened
+from xlatools.values.arrays import are_equal, cast, dtype_of, float_info, in_double, widened
 from xlatools.values.deferred import Array, Value, np
 
 _NEWEST = "0.12.2"
@@ -117,7 +117,7 @@ def _rounds_otherwise_through_f32(step: Step) -> bool:
     if step.instruction.shape.dtype is not DType.BF16:
         return False
     once, twice = (cast(x, DType.BF16) for x in (step.arrays[0], cast(step.arrays[0], DType.F32)))
-    return not np.array_equal(widened(once), widened(twice), equal_nan=True)
+    return not are_equal(once, twice)
 
 
 def _may_overflow_when_folded(step: Step) -> bool:

@@ -75,12 +75,12 @@ def hlo_to_stablehlo(proto: bytes) -> bytes:
 
 def proto_to_hlo(proto: bytes) -> str:
     """HLO text, with all its constants, for an HloModuleProto."""
-    return _with_constants(_hlo.HloModule.from_serialized_hlo_module_proto(proto))
+    return _hlo_text(_hlo.HloModule.from_serialized_hlo_module_proto(proto))
 
 
-def _with_constants(module: Any) -> str:
+def _hlo_text(module: Any, constants: bool = True) -> str:
     printing = _hlo.HloPrintOptions()
-    printing.print_large_constants = True
+    printing.print_large_constants = constants
     return str(module.to_string(printing))
 
 
@@ -88,7 +88,7 @@ def stablehlo_to_hlo(code: str | bytes, spent: list[Any]) -> str:
     """HLO text, with all its constants and its metadata. `spent` gets what is left to free."""
     computation = _jax.mlir.mlir_module_to_xla_computation(code, False, False)
     spent += computation, (module := computation.as_hlo_module())
-    return _with_constants(module)
+    return _hlo_text(module)
 
 
 def refine_shapes(code: bytes) -> bytes:
@@ -343,9 +343,7 @@ def tile_assignments(
 
 
 def compiled_text(executable: Any, *, constants: bool = True) -> str:
-    options = _hlo.HloPrintOptions()
-    options.print_large_constants = constants
-    return str(executable.hlo_modules()[0].to_string(options))
+    return _hlo_text(executable.hlo_modules()[0], constants)
 
 
 def memory_of(executable: Any) -> Memory:

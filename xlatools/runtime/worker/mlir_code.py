@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 
 from xlatools.runtime.protocol.stablehlo import Hlo, Port, StableHlo
 from xlatools.runtime.worker import jaxlib_private, mlir_reading
-from xlatools.runtime.worker.mlir_shield import operations
+from xlatools.runtime.worker.mlir_shield import operations, replace_op
 from xlatools.runtime.worker.shardy_import import import_shardy
 from xlatools.runtime.worker.state import State
 
@@ -96,13 +96,12 @@ def _as_chlo_ragged_dot(dot: Any) -> None:
 
 def _as_chlo_scan(scan: Any) -> None:
     block = _remake(scan, "chlo.scan").regions[0].blocks[0]
-    _remake(block.operations[len(block.operations) - 1], "stablehlo.return")
+    _remake(block.operations[-1], "stablehlo.return")
 
 
 def _remake(op: Any, name: str, **changed: str) -> Any:
     """Replace an op by one of another name, with these attributes, given as text, changed."""
-    attributes = {key: op.attributes[key] for key in op.attributes}
-    attributes |= {key: ir.Attribute.parse(text) for key, text in changed.items()}
+    attributes = dict(op.attributes) | {key: ir.Attribute.parse(x) for key, x in changed.items()}
     types = [result.type for result in op.results]
     with op.location, ir.InsertionPoint(op):
         new = ir.Operation.create(
@@ -110,9 +109,7 @@ def _remake(op: Any, name: str, **changed: str) -> Any:
         )
     for old, region in zip(op.regions, new.regions, strict=True):
         old.blocks[0].append_to(region)
-    for old, result in zip(op.results, new.results, strict=True):
-        old.replace_all_uses_with(result)
-    op.erase()
+    replace_op(op, new.results)
     return new
 
 

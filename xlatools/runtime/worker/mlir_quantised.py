@@ -21,7 +21,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from xlatools.runtime.protocol.stablehlo import REFUSED, Quantisation
-from xlatools.runtime.worker.mlir_shield import operations
+from xlatools.runtime.worker.mlir_shield import operations, replace_op
 
 _UNIFORM = re.compile(
     r"!quant\.uniform<(?P<sign>[su]?)i?(?P<bits>2|4|8|16|32)(?:<(?P<least>-?\d+):(?P<most>-?\d+)>)?"
@@ -216,7 +216,7 @@ def _of_one_type(op: Any) -> Sequence[Sequence[Any]] | None:
     name, operands, results = _name(op), _types(op.operands), _types(op.results)
     blocks = [region.blocks[0] for region in op.regions]
     takes = [_types(block.arguments) for block in blocks]
-    gives = [_types(block.operations[len(block.operations) - 1].operands) for block in blocks]
+    gives = [_types(block.operations[-1].operands) for block in blocks]
     if name in _MOVES:
         return [[operands[0], *filter(_quantisation, operands), *results]]
     if name in _REDUCTIONS:
@@ -258,7 +258,7 @@ def _rewrite(op: Any, operands: list[Any], results: list[Any], accumulators: lis
     name = _name(op)
     if name in _ARITHMETIC:
         with ir.InsertionPoint(op):
-            _replace(op, _through_floats(op, operands, results))
+            replace_op(op, _through_floats(op, operands, results))
     elif name in _REDUCTIONS:
         for i, pair in enumerate(zip(operands, accumulators, strict=True)):
             given, taken = map(_quantisation, pair)
@@ -268,15 +268,15 @@ def _rewrite(op: Any, operands: list[Any], results: list[Any], accumulators: lis
     elif name == "constant":
         with ir.InsertionPoint(op):  # the integers of an unsigned type may be written as signed
             value = stablehlo.constant(op.attributes["value"])
-            _replace(op, [_converted(value, str(op.result.type.element_type))])
+            replace_op(op, [_converted(value, str(op.result.type.element_type))])
     elif name == "is_finite":
         with ir.InsertionPoint(op):
-            _replace(op, [_constant_like(op.operands[0], "i1", [1])])
+            replace_op(op, [_constant_like(op.operands[0], "i1", [1])])
     elif name in ("collective_broadcast", "collective_permute") and (q := _quantisation(*results)):
         with ir.InsertionPoint(op):  # a device that receives nothing gets a quantised 0
             zero = _quantised(_constant_like(op.operands[0], q.expressed, [0]), q)
             moved = _like(op, [stablehlo.xor(op.operands[0], zero)], _types(op.results))
-            _replace(op, [stablehlo.xor(*moved, zero)])
+            replace_op(op, [stablehlo.xor(*moved, zero)])
 
 
 def _through_floats(op: Any, operands: list[Any], results: list[Any]) -> list[Any]:
@@ -297,14 +297,7 @@ def _through_floats(op: Any, operands: list[Any], results: list[Any]) -> list[An
 
 
 def _like(op: Any, operands: list[Any], results: list[Any]) -> list[Any]:
-    attributes = {name: op.attributes[name] for name in op.attributes}
-    return list(ir.Operation.create(op.name, results, operands, attributes).results)
-
-
-def _replace(op: Any, values: list[Any]) -> None:
-    for old, new in zip(op.results, values, strict=True):
-        old.replace_all_uses_with(new)
-    op.erase()
+    return list(ir.Operation.create(op.name, results, operands, dict(op.attributes)).results)
 
 
 # The specification's two formulas

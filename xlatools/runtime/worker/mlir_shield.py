@@ -62,6 +62,13 @@ def operations(parent: Any) -> Iterator[Any]:
     return iter(found)
 
 
+def replace_op(op: Any, values: Iterable[Any]) -> None:
+    """Erase an operation, and use these values in place of its results."""
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
 def shield(module: Any, *, fold_branches: bool = False) -> Any:
     """Gives the module of the samples, or None if there are none.
 
@@ -125,8 +132,7 @@ def _merging_constants(ops: list[Any]) -> Iterator[Any]:
         if op.name == "stablehlo.constant" and len(op.attributes) == 1:
             kept = equal[op.block, op.attributes["value"]]
             if len(kept) == 2:
-                op.result.replace_all_uses_with(kept[0].result)
-                op.erase()
+                replace_op(op, [kept[0].result])
                 continue
             kept.append(op)
         yield op
@@ -140,7 +146,7 @@ def _samples(ops: Iterable[Any]) -> Any:
     with ir.InsertionPoint(block):
         for op in ops:
             operands = [block.add_argument(x.type, ir.Location.unknown()) for x in op.operands]
-            attributes = {name: op.attributes[name] for name in op.attributes}
+            attributes = dict(op.attributes)
             with op.location:
                 results += ir.Operation.create(
                     op.name, [op.result.type], operands, attributes
@@ -168,8 +174,7 @@ def _replace_repeats(groups: list[list[Any]]) -> set[Any]:
                 loc=op.location,
                 ip=ir.InsertionPoint(op),
             ).result
-            op.result.replace_all_uses_with(result)
-            op.erase()
+            replace_op(op, [result])
             results.add(result)
     return results
 
@@ -236,8 +241,7 @@ def _hide(op: Any, opcode: str) -> None:
     for name in op.attributes:
         if "." in name:  # a sharding, for instance
             call.attributes[name] = op.attributes[name]
-    op.result.replace_all_uses_with(call.result)
-    op.erase()
+    replace_op(op, [call.result])
 
 
 def _call(target: str, operands: list[Any], results: list[Any], before: Any) -> Any:

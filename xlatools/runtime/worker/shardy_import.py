@@ -12,7 +12,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from xlatools.runtime.worker.mlir_reading import Function, functions
-from xlatools.runtime.worker.mlir_shield import operations
+from xlatools.runtime.worker.mlir_shield import operations, replace_op
 
 _FRONTEND, _GSPMD, _SHARDY = "mhlo.frontend_attributes", "mhlo.sharding", "sdy.sharding"
 _NAMED = re.compile(r"mesh\[|single_device\[")
@@ -76,7 +76,7 @@ def _import_sharding(attributes: Any) -> bool:
 def _import_signature(function: Function) -> None:
     for attributes in (*function.argument_attributes, *function.result_attributes):
         _import_sharding(attributes)
-    returned = function.block.operations[len(function.block.operations) - 1].operands
+    returned = function.block.operations[-1].operands
     marks = [_result_mark(value) for value in returned]
     for attributes, mark in zip(function.result_attributes, marks, strict=True):
         if mark is not None:
@@ -84,8 +84,7 @@ def _import_signature(function: Function) -> None:
             inner = listed.partition("[")[2].rpartition("]")[0]
             attributes[_SHARDY] = ir.Attribute.parse(f"#sdy.sharding{inner}")
     for mark in {mark for mark in marks if mark is not None}:
-        mark.result.replace_all_uses_with(mark.operands[0])
-        mark.erase()
+        replace_op(mark, [mark.operands[0]])
     function.update()
 
 
@@ -137,7 +136,7 @@ def _import_region(call: Any, body: Any) -> None:
         copy = body.clone(ip=False)
         copy.regions[0].blocks[0].append_to(region.regions[0])
         block = region.regions[0].blocks[0]
-        end = block.operations[len(block.operations) - 1]
+        end = block.operations[-1]
         ir.Operation.create("sdy.return", operands=list(end.operands), ip=ir.InsertionPoint(end))
         end.erase()
     if exit_ is not None:
@@ -172,8 +171,7 @@ def _replace(op: Any, values: Sequence[Any]) -> None:
     else:
         for user in [use.owner.operation for use in op.result.uses]:
             if user.name == "stablehlo.get_tuple_element":
-                user.result.replace_all_uses_with(values[user.attributes["index"].value])
-                user.erase()
+                replace_op(user, [values[user.attributes["index"].value]])
         if list(op.result.uses):
             with op.location, ir.InsertionPoint(op):
                 whole = ir.Operation.create("stablehlo.tuple", [op.result.type], list(values))

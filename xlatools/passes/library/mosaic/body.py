@@ -11,6 +11,7 @@ from typing import Any
 from xlatools.builder import Node
 from xlatools.ir.metadata import SourceLine
 from xlatools.mosaic import DYNAMIC, Block, Operation, Value
+from xlatools.passes.library.mosaic.checks import escaped
 from xlatools.passes.library.mosaic.memory import UNWRITTEN, WRITTEN, Buffer, Memory, View
 from xlatools.passes.library.mosaic.reading import Reading, line_of, metadata_of, shape_of
 from xlatools.passes.library.mosaic.regions import Number, Region, Variable
@@ -174,8 +175,7 @@ class Body:
 
     @_handles("cf.assert")
     def _assert(self, b: Region, op: Reading, holds: Node) -> None:
-        text = op.get("msg").replace("{", "{{").replace("}", "}}")
-        self.checker.fault(b, b.op("not", holds), f"fails its own check: {text}")
+        self.checker.fault(b, b.op("not", holds), f"fails its own check: {escaped(op.get('msg'))}")
 
     @_handles("tpu.iteration_bound")
     def _grid_size(self, b: Region, op: Reading) -> Node:

@@ -76,6 +76,11 @@ class Checks:
         yield from (Finding(self.sites[site]) for site in rest[rank:] if site != _NONE)
 
 
+def escaped(text: str) -> str:
+    """A name or a message, fit to stand in `Site.text`."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 def _unset() -> Variable:
     return Variable(lambda b: b.number(_NONE))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xlatools.builder import Node
-from xlatools.passes.library.mosaic.checks import Checker
+from xlatools.passes.library.mosaic.checks import Checker, escaped
 from xlatools.passes.library.mosaic.regions import Number, Region, Variable
 from xlatools.passes.library.mosaic.vectors import bitcast
 from xlatools.passes.library.mosaic.windows import Dims, Window, all_of, is_any, taken, with_put
@@ -171,7 +171,7 @@ class Memory:
             overhang = [axis for axis in doubtful if axis >= rank - 2 or view.lengths[axis]]
         elif mask and (inside := view.window.inside(b, view.base.dims)):
             is_outside = is_any(b, b.op("and", mask, b.op("not", inside)))
-            self.checker.fault(b, is_outside, f"writes outside {_escaped(buffer.name)}")
+            self.checker.fault(b, is_outside, f"writes outside {escaped(buffer.name)}")
             overhang = doubtful
         else:
             self.check_inside(b, buffer, view.window, view.base.dims, "writes")
@@ -213,7 +213,7 @@ class Memory:
             if length := lengths and lengths[axis]:  # nothing is outside if nothing moves
                 start = b.op("select", b.compare(length, "EQ", 0), b.number(0), b.number(start))
                 last = b.arithmetic("subtract", dims[axis], length)
-            text = f"{verb} outside {_escaped(buffer.name)}, from index {{}} of dimension {axis}"
+            text = f"{verb} outside {escaped(buffer.name)}, from index {{}} of dimension {axis}"
             self.checker.require_within(b, b.number(start), last, text)
 
     def _check_recasts(self, b: Region, view: View) -> None:
@@ -221,10 +221,6 @@ class Memory:
         for window, _, after in view.recasts:
             self.check_inside(b, view.buffer, window, dims, "takes a view")
             dims = after.dims
-
-
-def _escaped(name: str) -> str:
-    return name.replace("{", "{{").replace("}", "}}")
 
 
 def _levels(b: Region, view: View, variable: Variable) -> list[Node]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from xlatools.builder import Node
 from xlatools.mosaic import Operation, Value
+from xlatools.passes.library.mosaic.checks import escaped
 from xlatools.passes.library.mosaic.memory import UNWRITTEN, WRITTEN, Buffer, Memory, View
 from xlatools.passes.library.mosaic.reading import Reading, shape_of
 from xlatools.passes.library.mosaic.regions import Number, Region, Variable
@@ -139,7 +140,7 @@ class Operand:
         unit = "element" if tiling.by_element else "block"
         for axis, (index, count) in enumerate(zip(indices, tiling.counts, strict=False)):
             text = (
-                f"has a block outside {self.name.replace('{', '{{').replace('}', '}}')}: "
+                f"has a block outside {escaped(self.name)}: "
                 f"it starts at {unit} {{}} of dimension {axis}, which has {count}"
             )
             checker.require_within(b, index, count - 1, text)
