@@ -194,7 +194,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
 
 
 def _is_slip(word: str, meant: str) -> bool:
-    """Whether it is the start of the word, or has one wrong letter, two swapped, or few of many."""
+    """True if `word` starts `meant`, or has one wrong letter, two swapped, or few of many."""
     from difflib import SequenceMatcher
 
     wrong = [(a, b) for a, b in zip(word, meant, strict=False) if a != b]

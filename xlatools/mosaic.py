@@ -14,7 +14,7 @@ DYNAMIC = -(2**63)
 
 class Type(NamedTuple):
     element: str
-    """As MLIR writes it, such as `bf16`, `i32` or `!tpu.dma_semaphore`."""
+    """The element type as MLIR writes it, such as `bf16`, `i32` or `!tpu.dma_semaphore`."""
     dims: tuple[int, ...] = ()
     space: str | None = None
     """Where a memref lies, such as `vmem`. None for a scalar or a vector."""
@@ -34,7 +34,7 @@ class Value(NamedTuple):
 class Block(NamedTuple):
     arguments: tuple[Value, ...] = ()
     operations: tuple[Operation, ...] = ()
-    """Without those that have no effect and whose results are not used."""
+    """The operations, without those that have no effect and whose results are not used."""
 
     def walk(self) -> Iterator[Operation]:
         for operation in self.operations:
@@ -53,13 +53,13 @@ class Operation(NamedTuple):
     blocks: tuple[Block, ...]
     """One for each region."""
     primitive: str = ""
-    """The JAX primitive that it comes from, after its scopes."""
+    """The JAX primitive that the operation comes from, after its scopes."""
     stack: tuple[tuple[str, int], ...] = ()
     """Files and lines, the innermost first."""
 
     @property
     def is_pure(self) -> bool:
-        """True if it only makes its results. A load counts as pure."""
+        """True if the operation only makes its results. A load counts as pure."""
         return bool(self.results) and not self.blocks
 
 

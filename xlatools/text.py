@@ -88,7 +88,7 @@ def shortened(text: str, most: int = 60) -> str:
 
 
 def elided(text: str, most: int) -> str:
-    """Without its middle, for a path whose two ends both tell something."""
+    """The text without its middle, for a path whose two ends both tell something."""
     start = (most - 3) // 2
     return text if len(text) <= most else f"{text[:start]}...{text[start + 3 - most :]}"
 

@@ -51,7 +51,7 @@ class Trust(IntEnum):
 
     NOTHING = 0
     PROMISED = 1
-    """It holds indices that are promised to be sorted or unique."""
+    """The array holds indices that are promised to be sorted or unique."""
     ORDINARY = 2
     """Such indices, a size, an initial value, an exponent or the end of a loop are computed from it."""
 

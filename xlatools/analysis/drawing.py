@@ -56,9 +56,9 @@ class _Node:
     flops: int
     bytes: int
     parent: _Node | None
-    """The instruction whose box it is drawn in."""
+    """The instruction in whose box the node is drawn."""
     sources: list[tuple[_Node, str]] = field(default_factory=list)
-    """What points at it, and the DOT attributes of each arrow."""
+    """The nodes that point at this one, with the DOT attributes of each arrow."""
     users: dict[_Node, None] = field(default_factory=dict)
     constants: list[str] = field(default_factory=list)
     weight: float = 0.0
@@ -195,7 +195,7 @@ def _weigh(nodes: Iterable[_Node], cost: Cost, colour: str) -> None:
 
 
 def _within(centre: _Node, depth: int) -> list[_Node]:
-    """What feeds it and what it feeds, at most `depth` arrows away."""
+    """The nodes that feed `centre` or that it feeds, at most `depth` arrows away."""
     found = {centre: None}
     for upstream in (True, False):
         edge = [centre]

@@ -21,9 +21,9 @@ class Leaf(NamedTuple):
     """An argument or a result, as XLA sees it."""
 
     name: str | None
-    """Its pytree path."""
+    """The array's pytree path."""
     dtype: str
-    """NumPy's name for it."""
+    """NumPy's name for the element type."""
     dims: tuple[int, ...]
     weak_type: bool = False
     donated: bool = False
@@ -53,7 +53,7 @@ def member(group: str, number: int) -> str:
 
 
 def size_of(members: Mapping[str, bytes], array_bytes: Sequence[int]) -> int:
-    """No capture of these is larger."""
+    """An upper bound on the size of a capture of these members and arrays."""
     parts = [*map(len, members.values()), *array_bytes]
     return sum(parts) + _MEMBER_BYTES * (len(parts) + 2)
 

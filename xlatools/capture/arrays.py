@@ -19,7 +19,7 @@ _BLOCK = 1 << 18
 
 
 def is_whole(array: Any) -> bool:
-    """Whether this process has all of it, and its devices hold no partial sums."""
+    """True if this process has the whole array, and its devices hold no partial sums."""
     if not isinstance(array, jax.Array):
         return True
     is_unreduced = getattr(getattr(array.sharding, "spec", None), "unreduced", None)
@@ -27,7 +27,7 @@ def is_whole(array: Any) -> bool:
 
 
 def is_on_host(array: Any) -> bool:
-    """If so, its memory may be that of a NumPy array or a file, which can change at any time."""
+    """True for host memory, which may be a NumPy array's or a file's, and so change at any time."""
     if not isinstance(array, jax.Array):
         return True
     sharding = array.sharding
@@ -87,7 +87,7 @@ def not_finite(arrays: Sequence[Any]) -> dict[int, str]:
 
 
 def digest(patterns: Iterable[Any], values: Iterable[Any] = ()) -> bytes:
-    """Of where the NaNs and infinities are in some arrays, and of all the bits of others."""
+    """A hash of where the NaNs and infinities are in `patterns`, and of all bits of `values`."""
     hashed = hashlib.sha256()
     for x in (np.asarray(shard) for array in patterns for shard in _shards(array)):
         for mask in (np.isnan(x), np.isinf(x), x == np.inf):
@@ -103,7 +103,7 @@ def is_float(dtype: Any) -> bool:
 
 
 def _shards(array: Any) -> list[Any]:
-    """Those that this process has. One copy of a replicated array is enough."""
+    """The shards that this process has. One copy of a replicated array is enough."""
     array = alias(array)
     if not isinstance(array, jax.Array) or array.sharding.num_devices == 1:
         return [array]

@@ -25,7 +25,7 @@ _DEEPEST, _LONGEST_TEXT = 64, 200
 _REMEMBERED = 64
 """How many compiles of a function the next one is compared with."""
 _VAGUE = ("data", "traced", "derived")
-"""These kinds change whenever a more exact fact does, so they count only if no other differs."""
+"""Kinds that change whenever a more exact fact does, so they count only if no other differs."""
 
 
 class Fact(NamedTuple):
@@ -46,15 +46,15 @@ class Origin(NamedTuple):
     line: str
     facts: Facts
     names: Sequence[str | None] = ()
-    """Of the arrays that it takes."""
+    """The names of the arrays that the function takes."""
     transforms: Sequence[str] = ()
-    """Those that made it of the script's function, such as "vmap", the outermost first."""
+    """The transformations of the script's function, such as "vmap", the outermost first."""
     is_repacked: bool = False
     """True if a wrapper handed jax other pytrees than the script's, so that jax's names are not its."""
 
 
 def fact_of(value: Any) -> Fact:
-    """Of a value that jax compares with `==`."""
+    """The fact for a value that jax compares with `==`."""
     key = _key(value, _DEEPEST)
     with suppress(Exception):
         if name := getattr(value, "__name__", None):
@@ -80,7 +80,7 @@ def _key(value: Any, depth: int) -> object:
 
 
 def _parts(value: Any) -> dict[str, Any] | None:
-    """By their paths, for a value that is equal to another if its parts are."""
+    """A value's parts by path, if it equals another whenever its parts do; else None."""
     equals = _equality(value)
     if equals in (tuple.__eq__, list.__eq__):
         fields = [f".{name}" for name in getattr(value, "_fields", ())]

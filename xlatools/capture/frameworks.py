@@ -13,7 +13,7 @@ from .link import Link
 
 _OLDEST_JAX = (0, 10, 2)
 _DUMPING = ("tensorflow", "torch_xla")
-"""These have no hook to watch calls through, so XLA is asked to dump their modules."""
+"""Frameworks with no hook for watching calls, so XLA is asked to dump their modules."""
 
 
 def watch_imports() -> None:

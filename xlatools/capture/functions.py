@@ -25,7 +25,7 @@ class Lowering:
         """The arguments that the function changes are outputs too; with `gives_arguments`, all are."""
         self._call = function, args, dict(kwargs)
         self.changed: set[str] = set()
-        """The paths of those."""
+        """The paths of the arguments that the function changes."""
         if gives_arguments or not jax_private.is_jitted(function):
             self._call = _jitted(*self._call, self.changed, gives_arguments)
         jitted, args, kwargs = self._call

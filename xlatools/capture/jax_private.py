@@ -45,7 +45,7 @@ class Program:
         self.options = _options(details.get("compiler_options_kvs", ()))
         self.origin: Origin | None = None
         self.seconds: float | None = None
-        """What its compile took. None if jax had the executable already."""
+        """The compile's time. None if jax had the executable already."""
 
     @cached_property
     def _main(self) -> Any:
@@ -54,7 +54,7 @@ class Program:
         return ir.SymbolTable(self._stablehlo.operation)["main"]
 
     def _attributes(self, key: str, count: int) -> list[Any]:
-        """Those of each of the last arguments or results. Tokens come before them."""
+        """The attributes of the last `count` arguments or results. Tokens come before those."""
         found = list(self._main.attributes[key]) if key in self._main.attributes else [{}] * count
         return found[len(found) - count :]
 
@@ -94,18 +94,18 @@ class Program:
 
     @cached_property
     def function(self) -> str:
-        """Its name and source line, which tell apart modules of one name, such as lambdas."""
+        """The function's name and line, which tell apart modules of one name, such as lambdas."""
         info = self._details.get("all_args_info")
         return f"{self.name}: {info.debug_info.func_src_info}" if info else self.name
 
     @property
     def is_jaxs_own(self) -> bool:
-        """Whether its function is one of jax's, as that of any operation outside jit is."""
+        """True if the function is one of jax's, as for any operation outside jit."""
         return f" at {_JAX}" in self.function
 
     @cached_property
     def can_mask(self) -> bool:
-        """Whether it gives floats, and has an operation that drops or absorbs bad ones."""
+        """True if the program gives floats, and has an op that can drop a NaN or an infinity."""
         gives_floats = any(jax.numpy.issubdtype(x.dtype, np.inexact) for x in self.results)
         return gives_floats and any(map(_MASKING.fullmatch, self._operations_on_floats))
 
@@ -159,7 +159,7 @@ class Program:
         return _arrays(self._kept(flat), self.arguments)
 
     def is_refused(self, flat: Sequence[Any]) -> bool:
-        """Whether an argument was deleted or donated, so that jax raises and nothing runs."""
+        """True if an argument was deleted or donated, so that jax raises and nothing runs."""
         with suppress(Exception):  # reading the arguments fails too, and that is reported
             return any(isinstance(x, jax.Array) and x.is_deleted() for x in self._kept(flat))
         return False
@@ -190,7 +190,7 @@ def _arrays(values: Sequence[Any], leaves: Sequence[Leaf]) -> list[Any]:
 
 
 def finished(results: list[Any]) -> list[Any] | None:
-    """None if their call failed after it returned. The script meets that error itself."""
+    """The results once they are ready; None if the call failed, which the script sees itself."""
     try:
         for array in results:
             if isinstance(array, jax.Array):
@@ -295,7 +295,7 @@ class Listener(Protocol):
         """Gives what `compile` does."""
 
     def watches(self, program: Program) -> bool:
-        """Whether it wants later calls too."""
+        """True if the listener wants the program's later calls too."""
 
     def missing(self, module: str) -> None:
         """The script calls an executable that jax did not compile here."""
@@ -305,7 +305,7 @@ class Listener(Protocol):
 
 
 def install(listener: Listener) -> None:
-    """Show it every compile and every call. Raises AttributeError or ImportError on another jax."""
+    """Show the listener every compile and call. Another jax raises AttributeError or ImportError."""
     from jax._src import pjit, traceback_util
     from jax._src.interpreters import pxla
 

@@ -23,7 +23,7 @@ class _Find:
     """A call that made a NaN or an infinity, or spread a NaN from its data."""
 
     number: int
-    """The ledger's name for it. Earlier calls have lower ones."""
+    """The find's number in the ledger. Earlier calls have lower ones."""
     function: str
     is_outside_jit: bool
     is_from_data: bool
@@ -31,12 +31,12 @@ class _Find:
     homes: frozenset[int]
     """The arguments that held NaNs already. A history of NaNs comes back there, and does no harm."""
     is_state: bool
-    """Whether the loop gives these outputs straight back, so that a masked copy does not help."""
+    """True if the loop gives these outputs straight back, so that a masked copy does not help."""
     loose: int = 0
-    """How many arrays held it and were neither masked nor passed on."""
+    """How many arrays held the bad value, and were neither masked nor passed on."""
 
     def lasts(self, path: _Path, program: Program, argument: int) -> bool:
-        """Whether it has come round a loop, now that the program passes it on from this argument."""
+        """True if the bad value has come round a loop, now that this argument passes it on."""
         if program.function == self.function and not program.is_jaxs_own:
             return not self.is_from_data or argument not in self.homes
         if self.is_from_data:  # a function may fill a buffer for others with the NaN that it gets
@@ -66,10 +66,10 @@ class _Excuse(NamedTuple):
     """The reference's finding that a call made none of its NaNs and infinities."""
 
     sources: dict[int, list[int]]
-    """The arguments that those of each output come from."""
+    """For each output, the arguments that its bad elements come from."""
     steering: list[int]
     digest: bytes
-    """Of the steering arguments. It holds again if they and the places of the bad elements repeat."""
+    """A hash of the steering arguments. The excuse holds again if they and the bad places repeat."""
 
 
 class NanWatch(Recorder):
@@ -273,7 +273,7 @@ class NanWatch(Recorder):
 
 
 def _masks(program: Program, carrier: _Carrier) -> bool:
-    """Whether a call that took the array, and passed none of it on, was there to mask it.
+    """True if a call that took the array, and passed none of it on, was there to mask it.
 
     A jitted function that gives a finite accuracy does not make bad weights harmless.
     """

@@ -39,9 +39,9 @@ class _Compile:
     """Among the compiles of all the script's processes. None if its module is not wanted."""
     forms: tuple[str, bytes] | None = None
     record: dict[str, Any] = field(default_factory=dict)
-    """Its function, call site, time and cause."""
+    """The compile's function, call site, time and cause."""
     result_kinds: list[Any] | None = None
-    """`arrays.kinds_of` its results, which is the same for every call."""
+    """`arrays.kinds_of` the results, which is the same for every call."""
 
 
 @dataclass
@@ -264,7 +264,7 @@ class Recorder:
         return None if file is None else str(file)
 
     def _readable(self, program: Program, values: list[Any]) -> list[Any]:
-        """All of them, or none."""
+        """All the values, or none if this process lacks part of one."""
         if all(map(arrays.is_whole, values)):
             return values
         self.report("remote", program.name)

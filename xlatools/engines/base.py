@@ -25,18 +25,18 @@ Outputs = list[list[Array]]
 
 class Description(NamedTuple):
     name: str
-    """The device that it really runs on, such as `cpu:0` or `cpu:0@old/bin/python`."""
+    """The device that the engine really runs on, such as `cpu:0` or `cpu:0@old/bin/python`."""
     platform: str
     kind: str | None = None
     """The hardware, if there is any."""
     options: Mapping[str, object] | None = None
-    """Its compile options; None if it compiles nothing."""
+    """The engine's compile options; None if it compiles nothing."""
     takes_edits: bool = True
-    """Whether it can run a changed module by itself. It cannot with `--as-is`, or in a cluster."""
+    """True if the engine can run an edited module. It cannot with `--as-is`, or in a cluster."""
     software: Software | None = None
-    """The jax that it runs on, if any."""
+    """The jax that the engine runs on, if any."""
     backend: str = ""
-    """jax's name for its plugin."""
+    """jax's name for the device's plugin."""
 
     @property
     def identity(self) -> Description:
@@ -50,7 +50,7 @@ class Engine(ABC):
 
     @abstractmethod
     def describe(self) -> Description:
-        """This may have to wait for a device, and raises EngineError if there is none."""
+        """The engine's description. May wait for a device, and raises EngineError if there is none."""
 
     @abstractmethod
     def run(self, case: Case, timeout: float | None = None) -> Outputs:
@@ -77,7 +77,7 @@ class Engine(ABC):
         return self
 
     def devices(self) -> list[Device]:
-        """The hardware of its platform that it can use."""
+        """The devices of the engine's platform that it can use."""
         return []
 
     def timer(
@@ -90,7 +90,7 @@ class Engine(ABC):
         raise InputError("usage", f"{self.name} has no device to time", "use cpu, gpu or tpu")
 
     def refused_options(self, module: Module) -> Mapping[str, object]:
-        """Those of the module's own compile options that its compiler does not have."""
+        """The module's own compile options that this engine's compiler does not have."""
         return {}
 
     def lowered(self, module: Module) -> Module:

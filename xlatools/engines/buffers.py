@@ -90,7 +90,7 @@ class Buffer:
         return self._handle if self._handle and self._handle.is_alive else None
 
     def array(self) -> Array:
-        """Its values on the host, which must not be changed."""
+        """The buffer's values on the host, which must not be changed."""
         if self._host is None:
             _ready([self.device])
             return self.fetch()
@@ -123,7 +123,7 @@ class Buffer:
 
 
 def _place(buffers: Sequence[Buffer], worker: Worker) -> None:
-    """Transfer those that are not on their devices yet."""
+    """Transfer the buffers that are not on their devices yet."""
     handles = {x: _Handle(worker) for x in buffers if not x.handle}
     arrays = [(h.number, x.fetch(), _name(x.device)) for x, h in handles.items()]
     if arrays:

@@ -46,7 +46,7 @@ def stacked(each: Sequence[Sequence[Array]]) -> Sequence[Array]:
 
 
 def are_same(values: Sequence[Value]) -> bool:
-    """Whether all have the same bits."""
+    """True if all the values have the same bits."""
     bits = ([array.tobytes() for array in flatten(value)] for value in values)
     return len(values) == 1 or len(set(map(tuple, bits))) == 1
 
@@ -87,7 +87,7 @@ class Case:
     """The outputs that depend on a stub's zeros."""
     kernels: Kernels | None = None
     reports: list[Array] | None = None
-    """A run adds to it what the checks in the module's kernels report."""
+    """A run appends here what the checks in the module's kernels report."""
 
     @staticmethod
     def of(module: Module, arrays: Sequence[Array]) -> Case:
@@ -110,17 +110,17 @@ class Case:
 
     @cached_property
     def values(self) -> Values:
-        """Those of the parameters."""
+        """The parameters' values, by name."""
         signature = self.module.signature
         return values_by_name(signature.names, Shape.tuple_of(signature.parameters), self.arguments)
 
     @property
     def size(self) -> int:
-        """Its instructions, in all computations."""
+        """The number of instructions, in all computations."""
         return sum(map(len, self.module.computations.values()))
 
     def is_like(self, other: Case) -> bool:
-        """Whether the two have one module, and the same bits in their arguments."""
+        """True if the two cases have one module, and the same bits in their arguments."""
         pairs = zip(chain(*self.arguments), chain(*other.arguments), strict=True)
         return self.module == other.module and all(x.tobytes() == y.tobytes() for x, y in pairs)
 

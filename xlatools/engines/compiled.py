@@ -64,7 +64,7 @@ class CompiledEngine(Engine):
 
 
 def _takes_whole_arrays(optimised: Module, program: Program) -> bool:
-    """Whether it is a step from before the partitioner."""
+    """True if the module is from a pass before the partitioner."""
     dims = tuple(shape.dims for shape in optimised.signature.parameters)
     return spread_of(optimised).is_global and dims == program.parameters
 

@@ -34,7 +34,7 @@ from xlatools.shapes import DType, Layout, Shape, parse_shape
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _AbsentEngine(XlaEngine):
-    """It has the target's devices, and can only compile."""
+    """An engine that has an absent target's devices, and can only compile."""
 
     absent: Absent
     count: int = 1
@@ -66,7 +66,7 @@ def _absent_engine(
 
 
 class Compiler:
-    """Making one starts its worker. Without a target, it is the default device's."""
+    """The compiler for a target, or else for the default device. Making one starts its worker."""
 
     def __init__(
         self,
@@ -153,5 +153,5 @@ class Compiler:
 
 
 def _has_order(array: Shape) -> bool:
-    """Row-major asks for nothing, since any text has it: the target then chooses."""
+    """True unless the layout is row-major, which any text has, and so leaves the target to choose."""
     return array.rank > 1 and array.layout != Layout.row_major(array.rank)

@@ -38,7 +38,7 @@ class ReferenceEngine(Engine):
         return ReferenceEngine(observer)
 
     def observe(self, case: Case, observer: Observer, timeout: float | None = None) -> Outputs:
-        """Run it, and show the observer every instruction's operands and result."""
+        """Run the case, and show the observer every instruction's operands and result."""
         return self.watched(observer).run(case, timeout)
 
 

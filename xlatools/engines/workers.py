@@ -50,7 +50,7 @@ def release_workers() -> None:
 
 
 def show_logs(shown: bool) -> None:
-    """Whether the workers of later engines write XLA's log to standard error."""
+    """Choose whether the workers of later engines write XLA's log to standard error."""
     set_default_spec(replace(default_spec(), show_log=shown))
 
 

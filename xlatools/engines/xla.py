@@ -65,7 +65,7 @@ class XlaEngine(Engine):
     options: Mapping[str, object] = field(default_factory=dict)
     placement: Placement = field(default_factory=Placement)
     cpu_only: bool = False
-    """Whether accelerators may be left unopened."""
+    """True if accelerators may be left unopened."""
     cpus: int = 1
     """In each process. A worker that others share may have more, which do not count."""
     chosen: tuple[DeviceName, ...] = ()
@@ -116,7 +116,7 @@ class XlaEngine(Engine):
         return [x for x in found if x.platform != "cpu" or DeviceName.parse(x.name).number < count]
 
     def devices(self) -> list[Device]:
-        """All those of the engine's platform, or those that it was given."""
+        """All the devices of the engine's platform, or the chosen ones."""
         if self.chosen:
             present = self.inventory()
             return [self._find(name, present) for name in self.chosen]
@@ -300,7 +300,7 @@ class XlaEngine(Engine):
 
     @cached_property
     def _kept(self) -> list[Handover]:
-        """That of the last run, if the engine is `repeating`."""
+        """The last run's handover, if the engine is `repeating`."""
         return []
 
     def run(self, case: Case, timeout: float | None = None) -> Outputs:

@@ -58,12 +58,12 @@ class Compiling(NamedTuple):
     """Equal for the compiles of one piece of source."""
     defined: str | None
     transforms: tuple[str, ...]
-    """Those that made it of the script's function, such as "vmap", the outermost first."""
+    """The transformations of the script's function, such as "vmap", the outermost first."""
     stack: tuple[SourceLine, ...]
     seconds: float | None
     """None if jax used the executable of an earlier compile."""
     like: int | None
-    """The earlier compile in its process that it differs least from."""
+    """The earlier compile in the same process that this one differs least from."""
     reasons: tuple[Reason, ...]
 
     @staticmethod
@@ -139,7 +139,7 @@ class Capture:
     stack: tuple[SourceLine, ...]
     """Where the script made the call, the innermost frame first."""
     members: Mapping[str, Sequence[str]]
-    """Those that hold each of the "arguments", and each of the "results", if all are there."""
+    """The zip member of each of the "arguments", and of the "results", if all are there."""
     device_kind: str | None = None
 
     def read_module(self, latest: Latest) -> tuple[Module | None, tuple[Diagnostic, ...]]:

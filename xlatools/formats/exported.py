@@ -42,7 +42,7 @@ class _Table(NamedTuple):
         return int(struct.unpack_from(f"<{kind}", self.data, at)[0])
 
     def field(self, slot: int) -> int | None:
-        """Where it lies, unless it has its default."""
+        """A field's offset in the data; None if the field has its default."""
         slots = self.at - self.number("i", self.at)
         is_listed = 4 + 2 * slot < self.number("H", slots)
         offset = self.number("H", slots + 4 + 2 * slot) if is_listed else 0
@@ -77,7 +77,7 @@ class _Table(NamedTuple):
 
 
 def read_exported(data: bytes, file: str) -> Exported | None:
-    """None if it is no such file: the format has no mark of its own."""
+    """A serialised `jax.export`; None if the data is not one. The format has no magic number."""
     try:
         root = _Table(data, _Table(data, 0).follow(0))
         bytecode = root.content(root.field(_MODULE))

@@ -45,7 +45,7 @@ class Compile:
 
     name: str
     number: int | None
-    """XLA's id for it, which rises through a process."""
+    """XLA's id for the module, which rises through a process."""
     stages: Mapping[str, str]
     """The best file for `before_optimizations` and for `after_optimizations`, where dumped."""
     executions: tuple[Execution, ...] = ()
@@ -75,7 +75,7 @@ class Folder:
         return dict(modules)
 
     def compiles_of(self, module: str | None) -> Sequence[Compile]:
-        """Those of the modules that a name or a glob means, or all."""
+        """The compiles of the modules that a name or a glob matches; or all, for None."""
         if module is None or not self.compiles:
             return self.compiles
         matching = [

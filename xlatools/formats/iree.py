@@ -119,7 +119,7 @@ class Functions:
         return self._code[slice(*self.spans[name])]
 
     def reached_from(self, names: Collection[str]) -> set[str]:
-        """These functions, and those that they refer to."""
+        """The named functions, and all that they refer to."""
         reached, waiting = set[str](), list(names)
         while waiting:
             if (name := waiting.pop()) in self.spans and name not in reached:

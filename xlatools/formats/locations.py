@@ -128,7 +128,7 @@ def with_readable_aliases(code: str) -> str:
 
 
 def without_locations(code: str) -> str:
-    """With spaces in their place, so that MLIR's errors give positions in the text instead."""
+    """The code with its locations blanked, so that MLIR's errors give positions in the text."""
     parts, done = [], 0
     for start, end in _locations(code):
         parts += [code[done:start], re.sub(r"[^\n]", " ", code[start:end])]

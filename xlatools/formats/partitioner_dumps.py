@@ -23,7 +23,7 @@ class Dumps(NamedTuple):
     before: Module | None = None
     """None if the compile did not come so far, or if the dump cannot be read."""
     after: str | None = None
-    """Its text; None if the partitioner did not return."""
+    """The text of the partitioner's output; None if it did not return."""
 
     @staticmethod
     def read(folder: str) -> Dumps:
@@ -33,7 +33,7 @@ class Dumps(NamedTuple):
         return Dumps()
 
     def shardings(self, module: Module) -> Shardings:
-        """Those that were propagated to the compiled module's instructions, in any computation.
+        """The shardings that were propagated to the module's instructions, in any computation.
 
         Most programs declare only a few. A cut that lost the others would be partitioned anew.
         """

@@ -115,7 +115,7 @@ def _hlo_modules(text: str, start: int, end: int) -> list[Piece]:
 
 
 def _mlir_follows(text: str, pieces: list[Piece]) -> bool:
-    """Whether the word HloModule was only prose above StableHLO."""
+    """True if the word HloModule was only prose above StableHLO."""
     return (
         len(pieces) == 1
         and not INSTRUCTION_LINE.search(text, *pieces[0][2:])
@@ -147,7 +147,7 @@ def _mlir_modules(text: str, start: int, end: int) -> list[Piece]:
 
 
 def _own_aliases(text: str, previous: int, module: int) -> int:
-    """Where those above a module start: at the first that the previous module has defined too."""
+    """Where a module's aliases start: at the first that the previous module has defined too."""
     seen = set()
     for alias in _MLIR_ALIAS.finditer(text, previous, module):
         if alias[1] in seen and not _MLIR_FUNCTION.search(text, alias.start(), module):

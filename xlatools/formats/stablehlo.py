@@ -38,7 +38,7 @@ _ELIDED = re.compile(
     rf"(?: {_LOST}|\(\) <?\{{value = {_LOST} : {TENSOR}\}}>? : \(\) ->|) ?:? ({TENSOR})"
 )
 _OWN_LOCATION = re.compile(rf', metadata=\{{(?:op_\w+={STRING} )*+source_file="-"[^}}]*+\}}')
-"""What has no location gets its position in the text that MLIR parsed, which it calls `-`."""
+"""The metadata of an op with no location: MLIR gives it a position in a file called `-`."""
 _COUNTS = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
 _PLACEHOLDER = "xlatools.elided."
 _NOW_ARRAYS = (

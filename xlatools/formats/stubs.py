@@ -248,7 +248,7 @@ def _called(site: Site) -> str:
 
 
 def _unlike(sites: Sequence[Site]) -> str:
-    """One target may serve many kernels, which only their configurations tell apart."""
+    """A warning to append if the calls' configurations differ: one target may serve many kernels."""
     kinds = {site.call.attributes.get("backend_config", ""): site.name for site in sites}
     if len(kinds) == 1:
         return ""

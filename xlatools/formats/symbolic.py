@@ -110,7 +110,7 @@ def _is_token(parameter: Parameter) -> bool:
 
 
 def _stand_in(parameters: Sequence[Parameter]) -> Module:
-    """Its parameters are named as XLA will name them. Unknown sizes are 1."""
+    """A module with the parameters, named as XLA will name them. Unknown sizes are 1."""
     instructions: list[Instruction] = []
     for i, parameter in enumerate(parameters):
         name = re.sub(r"[^\w.-]", "_", parameter.path or f"Arg_{i}", flags=re.ASCII)

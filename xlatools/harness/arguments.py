@@ -33,16 +33,16 @@ class Slot(NamedTuple):
     """The parameter's pytree path, if it is part of a tree; or else the instruction's name."""
     shape: Shape
     aliases: tuple[str, ...]
-    """Its other names: its number, its name in the source program, and one without a suffix."""
+    """The slot's other names: its number, its name in the source, and one without a suffix."""
     is_shared: bool = False
-    """Whether all devices are to get the same generated value."""
+    """True if all devices are to get the same generated value."""
 
 
 class Given(NamedTuple):
     name: str | None
     value: ValueSpec
     overridable: bool = False
-    """Whether it came with others in a file, so that a named argument may replace it."""
+    """True if the value came with others in a file, so that a named argument may replace it."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ class Arguments:
     each: tuple[tuple[Array, ...], ...]
     """The arrays for each device."""
     generated: tuple[str, ...] = ()
-    """The names of those that were made up."""
+    """The names of the arguments that were generated."""
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        """Those of the first device."""
+        """The first device's arguments."""
         return self.each[0]
 
 
@@ -76,7 +76,7 @@ def slots_of(module: Module) -> list[Slot]:
 
 
 def _is_shared(parameter: Instruction, shape: Shape) -> bool:
-    """It is declared so; or it may steer a loop, in which devices must keep in step."""
+    """True for a replicated parameter, or a scalar that may steer a loop on all devices."""
     attributes = parameter.attributes
     return (
         attributes.get("sharding") == "{replicated}"

@@ -117,7 +117,7 @@ def arguments_path(path: str) -> str:
 
 
 def write_case(case: Case, path: str, arguments: str | None = None) -> None:
-    """The module, and its arguments if it has any. Unless those are given a file, theirs must be new."""
+    """Write the module and any arguments. Without `arguments`, the file for those must be new."""
     if case.arrays:
         if arguments is None:
             require_new(arguments := arguments_path(path), "move it away")

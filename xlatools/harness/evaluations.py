@@ -36,7 +36,7 @@ _BLOW_UP = 16
 
 
 class _Trial(Noisy, perturbed.Choosing):
-    """With large errors, it also draws what XLA leaves open."""
+    """A noisy interpreter that also draws what XLA leaves open. It is used with large errors."""
 
 
 class Evaluations:
@@ -67,7 +67,7 @@ class Evaluations:
 
     @property
     def is_cheap(self) -> bool:
-        """Whether a few evaluations more do not matter. The trips of loops count once one is made."""
+        """True if a few more evaluations cost little. Loops' trips count once one has run."""
         return self._elements + _STEP * self._steps <= _CHEAP
 
     def beside(self, position: int, outputs: Arrays) -> Arrays:
@@ -108,7 +108,7 @@ class Evaluations:
         return found
 
     def unstable(self, outputs: Collection[int]) -> list[int]:
-        """Those that follow from a value which blew up in some trials only.
+        """The outputs that depend on a value which blew up in some trials only.
 
         That happens at a pole, in chaos and on the brink of an overflow. Rare errors are then far
         larger than all others, so no number of trials shows how far rounding can reach.
@@ -167,7 +167,7 @@ class Evaluations:
 
 
 def _blows_up(trials: Sequence[Array]) -> bool:
-    """Of one instruction's peaks, in the trips that all trials made. NaN sorts last."""
+    """True if an instruction's peak blew up in some trials only, in a trip that all made."""
     trips, ranks = min(map(len, trials)), [0, (len(trials) - 1) // 2, -1]
     least, median, most = np.sort([x[:trips] for x in trials], axis=0)[ranks]
     overflows = np.isfinite(least) & ~np.isfinite(most)

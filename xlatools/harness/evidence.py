@@ -44,12 +44,12 @@ _SAMPLE = 4096
 
 
 class Question(NamedTuple):
-    """Whether an array is a legal value of one output, at the elements that a flat mask marks."""
+    """An array to be judged as one output's value, at the elements that a flat mask marks."""
 
     got: Array
     asked: Array
     slack: Bounds = EXACT
-    """How far they may be from legal values, as typed numbers are."""
+    """How far the elements may be from legal values, as numbers given as text are."""
 
 
 class Finding(NamedTuple):
@@ -58,9 +58,9 @@ class Finding(NamedTuple):
     doubted: Array
     """Not clearly rounding."""
     wrong: Array
-    """Of those, the ones that are clearly wrong."""
+    """The doubted elements that are clearly wrong."""
     unjudged: Array
-    """Their values are possible, but so is almost any other."""
+    """The elements whose values are possible, but so is almost any other."""
     allowed: Array
     """The error that rounding explains."""
 
@@ -70,7 +70,7 @@ class Finding(NamedTuple):
 
     @property
     def limits(self) -> Array:
-        """As `compare_array` takes them: a number at each element that fails."""
+        """The limits for `compare_array`: a number at each element that fails, and NaN elsewhere."""
         return np.where(self.doubted, self.allowed, np.nan)
 
     @property
@@ -79,7 +79,7 @@ class Finding(NamedTuple):
 
 
 class Evidence:
-    """All its arrays are flat."""
+    """What the evaluations say about one output. All arrays here are flat."""
 
     def __init__(
         self, question: Question, centre: Array, own: Error, is_thorough: bool, was_tested: bool
@@ -138,7 +138,7 @@ class Evidence:
         return np.maximum(error, 0, out=error)
 
     def add_baseline(self, baseline: Array | None, or_less: bool = False) -> None:
-        """With `or_less`, what lies between it and the centre is legal too."""
+        """Add a baseline. With `or_less`, what lies between it and the centre is legal too."""
         if (values := self._taken(baseline)) is not None:
             if or_less and self.dtype.is_float:
                 low, high = np.sort([widened(values), widened(self.centre)], axis=0)

@@ -123,7 +123,7 @@ class Difference:
                 self.note(i, finding, Cause.OPEN if choices else Cause.NOISE, choices)
 
     def _audit(self, side: Result, arrays: Arrays, between: dict[int, Finding]) -> set[int]:
-        """The outputs that it settles, either way."""
+        """Audit a side, and return the outputs that the audit settles, either way."""
         assert side.case
         auditor, width = side.auditor, len(side.outputs[0])
 

@@ -1,4 +1,4 @@
-"""Whether two results agree."""
+"""Judging whether two results agree."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Tolerance:
     atol: float | None = None
     rtol: float | None = None
     excuses_rounding: bool = True
-    """Whether a difference beyond the two passes if rounding explains it."""
+    """True if a difference beyond `atol` and `rtol` passes when rounding explains it."""
     timeout: float | None = None
     """For finding that out."""
 
@@ -53,7 +53,7 @@ class Verdict:
 
     @property
     def source(self) -> str:
-        """What it was compared with, in words."""
+        """What the result was compared with, in words."""
         return _SOURCES.get(self.against, self.against)
 
     def to_json(self) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def _blind_spots(
 
 
 def _other_argument(x: Array) -> Array:
-    """As far as can be, it is in the same domain: floats shrink a little, and integers change places."""
+    """Another argument, mostly in the same domain: floats shrink, and integers change places."""
     return cast(widened(x) * 0.75, dtype_of(x)) if dtype_of(x).is_inexact else np.flip(x).copy()
 
 

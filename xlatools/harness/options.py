@@ -36,13 +36,13 @@ class RunOptions:
     cpu_devices: int | None = None
     replicas: int | None = None
     partitions: int | None = None
-    """These two override the module's own counts."""
+    """`replicas` and `partitions` override the module's own counts."""
     as_is: bool = False
     cluster: Cluster | None = None
     conclusive: bool = False
-    """Whether a comparison fails if it could not judge an output."""
+    """True if a comparison fails if it could not judge an output."""
     finite: bool = False
-    """Whether a NaN or an infinity in an output is a fault."""
+    """True if a NaN or an infinity in an output is a fault."""
     audit: bool = False
     seeds: int = 1
     """How many to try, from `seed` on."""

@@ -29,7 +29,7 @@ class Result:
     case: Case | None = None
     engine: Engine | None = None
     origin: Platform | None = None
-    """Of stored arrays, if that is known."""
+    """The platform that gave stored arrays, if that is known."""
     typed: Collection[int] = ()
     """The outputs that were written as text, and may have lost digits."""
 
@@ -39,7 +39,7 @@ class Result:
 
     @property
     def can_be_audited(self) -> bool:
-        """Whether a device gave it that can run the case again, with its values on show."""
+        """True if the result is from a device that can run the case again, showing its values."""
         return bool(self.engine and self.engine.describe().takes_edits and not self.is_interpreted)
 
     @property
@@ -53,7 +53,7 @@ class Result:
 
     @cached_property
     def auditor(self) -> Auditor:
-        """It keeps what its runs have found."""
+        """The result's auditor, which keeps what its runs have found."""
         from xlatools.harness.audit.audit import Auditor
 
         assert self.engine and self.case

@@ -32,7 +32,7 @@ class Look:
         self._findings, self._pending = dict[int, Finding](), dict[int, Evidence]()
 
     def quick(self) -> dict[int, Finding]:
-        """It allows for what compilers usually do."""
+        """The findings, allowing for what compilers usually do."""
         with np.errstate(all="ignore"):
             self._start(False)
             is_cheap = self._evaluations.is_cheap
@@ -49,7 +49,7 @@ class Look:
         return self._findings
 
     def thorough(self, legal: Sequence[Arrays] = ()) -> dict[int, Finding]:
-        """It allows for all that compilers may do, and for these results, which an audit passed."""
+        """The findings, allowing for all that compilers may do, and for results an audit passed."""
         with np.errstate(all="ignore"):
             self._start(True)
             if self._pending:

@@ -82,7 +82,7 @@ class Instruction:
 
     @property
     def is_elided(self) -> bool:
-        """Whether it is a constant whose values the dump left out."""
+        """True for a constant whose values the dump left out."""
         return self.opcode == "constant" and "..." in (self.literal or "")
 
     def adding(self, **attributes: str) -> Instruction:
@@ -95,7 +95,7 @@ class Instruction:
         return replace(self, attributes={k: v for k, v in self.attributes.items() if k not in keys})
 
     def span(self, part: str | int | None = None) -> Span | None:
-        """Where it stands in its file, if it came from one.
+        """Where the instruction stands in its file, if it came from one.
 
         `part` narrows that to an attribute by key, an operand by position, or to "shape",
         "opcode" or "literal". Anything else, or a part that is not there, gives the name.
@@ -144,7 +144,7 @@ class Computation:
 
     @cached_property
     def parameters(self) -> tuple[Instruction, ...]:
-        """In the order of their numbers."""
+        """The parameters, in the order of their numbers."""
         found = (instruction for instruction in self if instruction.opcode == "parameter")
         return tuple(sorted(found, key=lambda parameter: int(parameter.literal or 0)))
 

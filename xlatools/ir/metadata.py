@@ -33,7 +33,7 @@ class SourceLine(NamedTuple):
 
     @property
     def is_installed(self) -> bool:
-        """Whether it is in an installed package, or in Python's own library."""
+        """True if the file is in an installed package, or in Python's own library."""
         return _INSTALLED.search(self.file) is not None
 
 

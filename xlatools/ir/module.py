@@ -28,11 +28,11 @@ class Module:
     frames: StackFrames = field(default_factory=StackFrames, repr=False)
     span: Span | None = field(default=None, compare=False, repr=False)
     options: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
-    """The compile options that its script gave."""
+    """The compile options that the module's script gave."""
     platform: str | None = field(default=None, compare=False, repr=False)
-    """What JAX lowered it for, if its file says. `?` if it is one of several that are not named."""
+    """What JAX lowered the module for, if its file says. `?` for one of several unnamed ones."""
     original: Original | None = field(default=None, init=False, compare=False, repr=False)
-    """The StableHLO that it stands for. `replace` leaves this out, so no edit has it."""
+    """The StableHLO that the module stands for. `replace` leaves this out, so no edit has it."""
 
     def standing_for(self, original: Original | None) -> "Module":
         module = replace(self)
@@ -40,7 +40,7 @@ class Module:
         return module
 
     def with_options(self, options: Mapping[str, object]) -> "Module":
-        """With its script's compile options, apart from those that would write dumps again."""
+        """The module with its script's compile options, except those that would write dumps again."""
         kept = {name: value for name, value in options.items() if not name.startswith("xla_dump")}
         return replace(self, options=kept).standing_for(self.original)
 
@@ -59,7 +59,7 @@ class Module:
 
     @cached_property
     def targets(self) -> frozenset[str]:
-        """The targets of its custom calls, asynchronous ones too."""
+        """The targets of the module's custom calls, asynchronous ones too."""
         searched = () if self.opcodes.isdisjoint(_CALLS) else self.instructions()
         return frozenset(x.target for x in searched if x.opcode in _CALLS)
 
@@ -74,7 +74,7 @@ class Module:
 
     @property
     def is_optimised(self) -> bool:
-        """Whether it shows signs of having been through a compiler."""
+        """True if the module shows signs of having been through a compiler."""
         return self.is_scheduled or not self.opcodes.isdisjoint(("fusion", "bitcast", "copy-start"))
 
     def instructions(self) -> Iterator[Instruction]:

@@ -10,7 +10,7 @@ class Original(NamedTuple):
     """The release that is known to read the code."""
     platform_index: int = 0
     sizes: Mapping[int, Sequence[int]] | None = None
-    """The dimensions of its dynamic parameters, by position."""
+    """The dimensions of the code's dynamic parameters, by position."""
     unused: frozenset[int] = frozenset()
     """The module's parameters that the code does not take."""
     variants: Mapping[str, Callable[[], Any]] = {}

@@ -65,7 +65,7 @@ class Context(NamedTuple):
 
 
 class Origins:
-    """Those of one module's instructions."""
+    """The origins of one module's instructions."""
 
     def __init__(self, callers_first: Iterable[Computation], frames: StackFrames) -> None:
         self._frames = frames
@@ -86,7 +86,7 @@ class Origins:
         return self.within(self.context(computation), instruction)
 
     def through(self, calls: Sequence[tuple[str, Instruction]], instruction: Instruction) -> Origin:
-        """When it is reached by these calls, each with its computation, the outermost first."""
+        """An instruction's origin by way of these calls, each with its computation, outermost first."""
         context = self.context(calls[0][0])
         for _, call in calls:
             context = self.inside(context, call)

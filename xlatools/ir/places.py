@@ -93,7 +93,7 @@ def parameter_path(parameter: Instruction) -> str | None:
 
 
 def with_parameter_paths(module: Module, paths: Sequence[str | None]) -> Module:
-    """A parameter keeps its own where the path is None."""
+    """The module with these pytree paths on its parameters. None leaves a parameter's own."""
     entry = module.entry
     named = {
         x.name: x.adding(metadata=metadata_text(path))
@@ -114,7 +114,7 @@ def result_paths(module: Module) -> list[str | None]:
 
 
 def with_result_paths(module: Module, paths: Sequence[str | None]) -> Module:
-    """HLO has no place for them, so they go in the root tuple's metadata, and survive as text."""
+    """The module with its outputs' paths in the root tuple's metadata, as HLO has no place for them."""
     entry, root = module.entry, module.entry.root
     if root.opcode != "tuple" or not any(paths):
         return module

@@ -55,7 +55,7 @@ class Reading:
     module: Module | None
     faults: tuple[Diagnostic, ...]
     omits_shapes: bool = False
-    """Whether some instructions have the shape UNKNOWN, which inference must fill in."""
+    """True if some instructions have the shape UNKNOWN, which inference must fill in."""
 
 
 def read_module(

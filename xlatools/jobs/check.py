@@ -20,7 +20,7 @@ class FileCheck:
     findings: tuple[Diagnostic, ...]
     instructions: int = 0
     module: tuple[int, str] | None = None
-    """Its number and its name, in a file that holds several."""
+    """The module's number and name, in a file that holds several."""
 
     @property
     def label(self) -> str:

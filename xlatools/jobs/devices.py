@@ -27,7 +27,7 @@ from xlatools.values.deferred import Array, np
 
 _ELEMENTS = 1024
 _SCALES = 1e-30, 1e30
-"""Between these, every scaled sum is a normal f32."""
+"""The range of scales in which every scaled sum is a normal f32."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Inventory:
 
 
 def list_devices(placement: Placement) -> Inventory:
-    """Those of the default device's environment."""
+    """The devices of the default device's environment."""
     engine = open_xla(best_beside(chosen_device(None)), placement=placement)
     devices = engine.inventory()
     cpus = [i for i, device in enumerate(devices) if device.platform == "cpu"]

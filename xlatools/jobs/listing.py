@@ -40,7 +40,7 @@ class Version:
     stages: Sequence[str] = ()
     files: Sequence[str] = ()
     executions: int = 0
-    """How many runs of it have their arguments recorded."""
+    """How many of the module's runs have their arguments recorded."""
     is_optimised: bool = False
     read: Callable[[], Module] | None = None
     """Reads the module again, so that a folder's modules are not all held at once."""
@@ -111,7 +111,7 @@ class Listed:
 
     name: str
     versions: Sequence[Version]
-    """Those that have files."""
+    """The compiles that have files."""
     history: Sequence[Version]
     """Every compile that is known of."""
     changes: Sequence[Change]
@@ -135,7 +135,7 @@ class Listed:
 
     @property
     def is_library(self) -> bool:
-        """Whether it is known to be no function of the user's, like any operation outside jit."""
+        """True if the function is known not to be the user's, as for an operation outside jit."""
         is_own = self.defined and not SourceLine(self.defined, None).is_installed
         return bool(self.history[0].compiling) and not is_own
 
@@ -176,7 +176,7 @@ class Listing(NamedTuple):
     modules: list[Listed]
     """The largest first."""
     errors: list[Diagnostic]
-    """Of what could not be read. It does not stop the rest."""
+    """An error for each file that could not be read, which does not stop the rest."""
     status: int
 
 

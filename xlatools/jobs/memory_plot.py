@@ -13,9 +13,9 @@ from xlatools.values.deferred import Array, np
 _COLUMNS = 1500
 """A longer schedule is drawn by the fullest step of each stretch."""
 _LABEL_HEIGHT = 0.028
-"""Of the peak: a thinner band is named in the legend only."""
+"""A band thinner than this share of the peak is named in the legend only."""
 _LETTER_WIDTH = 0.007
-"""Of the schedule."""
+"""A letter's width, as a share of the schedule."""
 _GREYS = {
     "(arguments)": "#c8c8c8",
     "(constants)": "#a0a0a0",

@@ -100,7 +100,7 @@ def main(descriptor: int) -> None:
 
 
 def _with_parent(talk: Callable[[], Any]) -> Any:
-    """It ends quietly if the parent is gone. The same errors from a task must be seen."""
+    """Send or receive, and exit quietly if the parent is gone. A task's own errors still show."""
     try:
         return talk()
     except (EOFError, ConnectionError):

@@ -107,7 +107,7 @@ class _Indices(Interpreter):
 
 
 def _only_passes_on(op: Op, operands: Sequence[Value]) -> bool:
-    """Whether it hands its operands on without reading them, so that they need not be known."""
+    """True if the op passes its operands on unread, so that they need not be known."""
     if isinstance(op, Conditional):
         return operands[0] is not None
     if isinstance(op, Fusion):

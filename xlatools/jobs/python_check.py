@@ -26,7 +26,7 @@ class FunctionCheck:
     run: Run | None
     """None if neither another device nor finite outputs were asked for."""
     compared: Compared | None
-    """How it compares with another function, if one was given."""
+    """How the function compares with another, if one was given."""
     findings: tuple[Diagnostic, ...]
     """What breaks the budget, and warnings about what could not be judged."""
 

@@ -30,7 +30,7 @@ _KEYWORDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("atol", "rtol", "timeout"), (Real, "a number")),
 }
 _MOST_CHOICES = 12
-"""The arguments among which those that a module still takes are sought."""
+"""The most arguments among which to search for those that `jit` did not drop."""
 
 
 def require_keywords(hint: str | None = None, /, **given: object) -> None:

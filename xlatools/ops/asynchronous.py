@@ -37,7 +37,7 @@ def blank(shape: Shape) -> Value:
 
 
 def _is_prefix(part: Shape, whole: Shape) -> bool:
-    """Whether `part` is `whole` with some of its end not bound yet. `()` is none of it."""
+    """True if `part` is `whole` with some of its end not bound yet. `()` is none of it."""
     if not part.is_tuple:
         return part.compatible(whole)
     fits = len(part.children) <= len(whole.children)
@@ -62,7 +62,7 @@ class _Phase(Op):
 
     @property
     def binds_late(self) -> bool:
-        """Whether operands or results are named only after the start."""
+        """True if operands or results are named only after the start."""
         return False
 
     def require_bound(self) -> None:

@@ -64,7 +64,7 @@ class Context:
     def __init__(self, computations: Mapping[str, Computation], *, optimised: bool = False) -> None:
         self.computations = computations
         self.optimised = optimised
-        """Whether a compiler has been at work, which may mix float types in one instruction."""
+        """True if a compiler has been at work, which may mix float types in one instruction."""
 
     def peers(self) -> Any:
         """The `Peers` of the device that evaluates the module, or None if there is none."""
@@ -127,51 +127,51 @@ class Op:
     """
 
     hints: ClassVar[Collection[str]] = ()
-    """Further attributes that it may have, which do not change its values."""
+    """Further attributes that the op may have, which do not change its values."""
     elementwise: ClassVar[bool] = False
-    """Whether it maps over operands of one shape, or over scalars among them."""
+    """True if the op maps over operands of one shape, or over scalars among them."""
     takes_tuples: ClassVar[bool] = False
-    """Whether operands may be tuples and tokens."""
+    """True if operands may be tuples and tokens."""
     takes_dynamic: ClassVar[bool] = False
-    """Whether `evaluate` is right for arrays that are trimmed to their dynamic sizes."""
+    """True if `evaluate` is right for arrays that are trimmed to their dynamic sizes."""
     consumes: ClassVar[bool] = False
-    """Whether it has `consume`, through which buffers are updated in place and freed early."""
+    """True if the op has `consume`, which updates buffers in place and frees them early."""
     needs_shape: ClassVar[bool] = False
-    """Whether `infer` reads the declared shape, which can then not be left out."""
+    """True if `infer` reads the declared shape, which can then not be left out."""
 
     # Facts that `facts(opcode)` can tell without an instruction
 
     role: ClassVar[Role]
     steps_into_callees: ClassVar[bool] = False
-    """Whether its computations run as programs, unlike combiners and comparators."""
+    """True if the op's computations run as programs, unlike combiners and comparators."""
     is_control_flow: ClassVar[bool] = False
-    """Whether they also run instruction by instruction, unlike a fusion's one kernel."""
+    """True if the op's computations also run instruction by instruction, unlike a fusion's."""
     repeats: ClassVar[bool] = False
-    """Whether it is a loop."""
+    """True for a loop."""
     costs_nothing: ClassVar[bool] = False
-    """Whether a device neither moves nor computes anything for it."""
+    """True if a device neither moves nor computes anything for the op."""
     is_given: ClassVar[bool] = False
-    """Whether its value is there before the computation runs."""
+    """True if the op's value is there before the computation runs."""
     is_plumbing: ClassVar[bool] = False
-    """Whether it only brings values to instructions, and leaves a compiler nothing to do."""
+    """True if the op only brings values to instructions, and leaves a compiler nothing to do."""
     rearranges: ClassVar[bool] = False
-    """Whether the result has each element of its one operand, and no other."""
+    """True if the result has each element of the one operand, and no other."""
     updates_in_place: ClassVar[bool] = False
-    """Whether the result is its first operand with some elements replaced."""
+    """True if the result is the first operand with some elements replaced."""
     mixes_types: ClassVar[bool] = False
-    """Whether its float types may differ from each other in any module."""
+    """True if the op's float types may differ from each other in any module."""
     reads_bits: ClassVar[bool] = False
-    """Whether it matters that its operands are held in exactly their declared types."""
+    """True if the operands must be held in exactly their declared types."""
     passes_on: ClassVar[slice] = NO_OPERAND
     """The operands whose values must lie in the domain of the result."""
     keeps_sign_of: ClassVar[slice] = NO_OPERAND
     """The operands that make the result positive, if they all are."""
     term_signs: ClassVar[tuple[int, ...]] = ()
-    """If it is a plain sum, the sign with which each operand enters it."""
+    """For a plain sum, the sign with which each operand enters it."""
     absorbs_products: ClassVar[bool] = False
-    """Whether a compiler may fuse or regroup a product into it, which then does not overflow."""
+    """True if a compiler may fuse or regroup a product into the op, which avoids its overflow."""
     home: Computation | None = None
-    """The computation that it stands in, if `op_in` made it."""
+    """The computation that the op stands in, if `op_in` made it."""
 
     _declared: ClassVar[dict[str, _Attribute]] = {}
     _arity: ClassVar[tuple[int, bool]]
@@ -229,7 +229,7 @@ class Op:
         ]
 
     def require_known_meaning(self) -> None:
-        """Raises EngineError if its values may depend on something that is not understood."""
+        """Raises EngineError if the op's values may depend on something that is not understood."""
         if unknown := self.unknown_attributes():
             raise self.unsupported(f"the meaning of the attribute {unknown[0]} is not known")
         if self.role is not Role.OPAQUE and (key := unknown_setting(self.instruction)):
@@ -274,11 +274,11 @@ class Op:
         raise NotImplementedError
 
     def flops(self, *operands: Any, **_: Any) -> int:
-        """Its arithmetic on operands of these shapes, apart from the computations that it calls."""
+        """The op's FLOPs on operands of these shapes, apart from the computations that it calls."""
         return 0
 
     def applications(self, *operands: Any, **_: Any) -> int:
-        """How many times it applies each computation that it calls. A loop counts once."""
+        """How many times the op applies each computation that it calls. A loop counts once."""
         return 1
 
     # Facts that may depend on the instruction
@@ -294,17 +294,17 @@ class Op:
 
     @property
     def accumulation(self) -> str | None:
-        """The opcode with which it gathers many terms into each element, if it is a plain one."""
+        """The opcode with which the op gathers many terms into each element, if that is a plain one."""
         return None
 
     @cached_property
     def rounds_terms(self) -> bool:
-        """Whether it gathers floats into sums or products, in an order that XLA leaves open."""
+        """True if the op sums or multiplies floats in an order that XLA leaves open."""
         return self.accumulation in ("add", "multiply") and self.shape.dtype.is_inexact
 
     @cached_property
     def narrows(self) -> bool:
-        """Whether it stores floats in fewer bits without a `convert`, as in a TPU's `copy`."""
+        """True if the op stores floats in fewer bits without a `convert`, as a TPU's `copy` may."""
         dtype = self.shape.dtype
         if not dtype.is_float or self.mixes_types or self.steps_into_callees:
             return False
@@ -312,7 +312,7 @@ class Op:
 
     @cached_property
     def rounds(self) -> bool:
-        """Whether right engines may round its result differently."""
+        """True if two correct engines may round the result differently."""
         has_floats = any(leaf.dtype.is_inexact for leaf in self.shape.leaves())
         is_inexact = self.rounding is not Rounding.EXACT or self.rounds_terms
         return has_floats and (is_inexact or self.narrows)
@@ -337,7 +337,7 @@ class Op:
     def accepts(
         self, platform: Platform, operands: Sequence[Any], results: list[Array], given: list[bool]
     ) -> bool | None:
-        """Whether these results are among several right ones. None if it has no test for that.
+        """True if these results are among several right ones. None if the op has no such test.
 
         Those that are not `given` by a device are the reference's.
         """
@@ -345,7 +345,7 @@ class Op:
 
     @property
     def rounds_in_combiner(self) -> bool:
-        """Whether it gathers floats likewise, with a combiner that is not a plain one."""
+        """True if the op gathers floats in an open order, with a combiner that is not a plain one."""
         return False
 
     def evaluate_in_turn(self, *operands: Any) -> Value:
@@ -381,22 +381,22 @@ class Op:
 
     @property
     def is_order_dependent(self) -> bool:
-        """Whether the result may depend on an order that XLA leaves open."""
+        """True if the result may depend on an order that XLA leaves open."""
         return False
 
     @property
     def trusts_operands(self) -> bool:
-        """Whether the result is undefined for some operands, such as falsely sorted indices."""
+        """True if the result is undefined for some operands, such as falsely sorted indices."""
         return False
 
     @property
     def is_unrepeatable(self) -> bool:
-        """Whether it gives random numbers that two right engines would not agree on."""
+        """True if the op gives random numbers that two correct engines would not agree on."""
         return False
 
     @classmethod
     def bytes_moved(cls, operands: list[int], result: int) -> tuple[list[int], int]:
-        """What it reads of each operand and what it writes, given their sizes in bytes."""
+        """What the op reads of each operand and what it writes, given their sizes in bytes."""
         return operands, result
 
     def forwards(self) -> list[Forward]:
@@ -453,7 +453,7 @@ class Op:
 
     @property
     def mixes_precision(self) -> bool:
-        """Whether float types may differ here, as they do in what the TPU compiler writes."""
+        """True if float types may differ here, as they do in what the TPU compiler writes."""
         return self.context.optimised or any(leaf.layout.tiles for leaf in self.shape.leaves())
 
     def declares_other_precision(self, inferred: Shape) -> bool:

@@ -35,14 +35,14 @@ class Bitcast(Op):
         return result
 
     def only_precision(self, x: Shape) -> bool:
-        """Whether just a float type changes, which the TPU compiler means as a conversion."""
+        """True if only a float type changes, which the TPU compiler means as a conversion."""
         result = self.shape
         floats = x.dtype.is_float and result.dtype.is_float and x.dtype.bits != result.dtype.bits
         return floats and x.size == result.size and self.mixes_precision
 
     @property
     def keeps_values(self) -> bool:
-        """Whether it only moves its elements, or converts them."""
+        """True if the bitcast only moves its elements, or converts them."""
         x = self.operand_shapes[0]
         return x.dtype is self.shape.dtype or self.only_precision(x)
 

@@ -75,7 +75,7 @@ def densified(x: Array, places: Array, sparsity: Sparsity) -> Array:
 
 
 def divides(scale: Shape, x: Shape) -> bool:
-    """Whether `x` splits into one block for each element of `scale`."""
+    """True if `x` splits into one block for each element of `scale`."""
     return scale.rank == x.rank and all(
         n == blocks or (blocks and n % blocks == 0)
         for n, blocks in zip(x.dims, scale.dims, strict=True)

@@ -192,6 +192,6 @@ class ReducePrecision(Elementwise):
         return None if self.mantissa_bits else "a NaN in a format with no mantissa"
 
     def alternative(self, generator: np.random.Generator, x: Array) -> Array:
-        """XLA's constant folding makes it infinite."""
+        """Infinity for a NaN, at random, as XLA's constant folding gives."""
         usual = in_double(self.evaluate(x))
         return np.where(np.isnan(usual) & (generator.random() < 0.5), np.inf, usual)

@@ -91,7 +91,7 @@ def stating_flops(call: Instruction, flops: int) -> Instruction:
 
 
 def is_callback(instruction: Instruction) -> bool:
-    """Whether it calls Python on the host."""
+    """True if the instruction calls Python on the host."""
     return instruction.opcode == "custom-call" and bool(_CALLBACK.fullmatch(instruction.target))
 
 

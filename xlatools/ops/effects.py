@@ -26,7 +26,7 @@ class HostTransfer(Op):
         return TOKEN if self.opcode in ("outfeed", "send-done") else self.shape
 
     def check_strictly(self) -> None:
-        """Each gives its data, if it has any, in a tuple that ends in a token."""
+        """Check that the op gives its data, if it has any, in a tuple that ends in a token."""
         if self.opcode in ("outfeed", "send-done"):
             return
         first = self.operand_shapes[0]

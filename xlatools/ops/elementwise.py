@@ -204,7 +204,7 @@ class Elementwise(Op):
 
 
 def merged(a: Shape, b: Shape) -> Shape:
-    """Of two shapes with equal dimensions: the wider type, dynamic where either is."""
+    """One shape for two with equal dimensions: the wider type, dynamic where either is."""
     if a.dtype is b.dtype and a.dynamic == b.dynamic:
         return a
     dtype = a.dtype if a.dtype.bits >= b.dtype.bits else b.dtype

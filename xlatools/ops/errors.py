@@ -22,10 +22,10 @@ _WANDER = 1.5
 
 
 class Error(NamedTuple):
-    """Of each element, apart from its last rounding. A number stands for all of them."""
+    """Each element's error, apart from its last rounding. A single number stands for all."""
 
     bound: Any = 0.0
-    """It is never passed."""
+    """A hard limit on the error."""
     spread: Any = 0.0
     """The standard deviation of a further part, which is a sum of many roundings."""
     may_overflow: Any = False

@@ -67,7 +67,7 @@ class _Indexed(Op):
     takes_dynamic = True
 
     keys: ClassVar[tuple[str, str, str, str, str]]
-    """Its names for the window, dropped, mapped, operand batching and paired index dimensions."""
+    """The attributes for the window, dropped, mapped, operand batching and paired dimensions."""
 
     @property
     def roles(self) -> tuple[Axes, Axes, Axes, Axes, Axes]:
@@ -215,7 +215,7 @@ class _Indexed(Op):
         return ["indices_are_sorted"] if is_broken else []
 
     def are_sorted(self, indices: Array) -> bool:
-        """Whether they ascend within each batch that the batching dimensions make."""
+        """True if the indices ascend within each batch that the batching dimensions make."""
         _, _, mapped, batching, _ = self.roles
         starts = [start.reshape(-1) for start in self.starts(self.operand_shapes[0].rank, indices)]
         batches, vectors = [starts[a] for a in batching], [starts[a] for a in mapped[::-1]]
@@ -501,7 +501,7 @@ class Scatter(_Indexed):
 
     @cached_property
     def overwrites(self) -> bool:
-        """Whether the combiner ignores the old values, so that only the last update counts."""
+        """True if the combiner ignores the old values, so that only the last update counts."""
         combiner = self.to_apply
         read = {x.name for x in combiner.feeding([combiner.root.name])}
         return read.isdisjoint(x.name for x in combiner.parameters[: len(self.operand_shapes) // 2])
@@ -542,7 +542,7 @@ class Scatter(_Indexed):
         return broken
 
     def windows_overlap(self, indices: Array) -> bool:
-        """Whether two windows that lie inside are known to share an element."""
+        """True if two windows inside the operand are known to share an element."""
         _, _, mapped, batching, _ = self.roles
         dims, window = self.operand_shapes[0].dims, self.window_sizes
         if not self.operand_shapes[-1].size or prod(dims) >= 1 << 63:

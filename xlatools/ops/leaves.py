@@ -92,7 +92,7 @@ class Iota(Op):
 
 
 class PassThrough(Op):
-    """Its result is its one operand."""
+    """The base of ops whose result is their one operand."""
 
     def infer(self, x: Shape) -> Shape:
         return x
@@ -117,7 +117,7 @@ class Structural(Op):
 
 @opcode("tuple")
 class Tuple(Structural):
-    """Its operands, together."""
+    """A tuple of the operands."""
 
     is_plumbing = True
 
@@ -157,7 +157,7 @@ class GetTupleElement(Structural):
 
 @opcode("opt-barrier", "domain")
 class Identity(Structural, PassThrough):
-    """Its operand."""
+    """The operand, unchanged."""
 
     hints = ("domain",)
     rearranges = True
@@ -165,7 +165,7 @@ class Identity(Structural, PassThrough):
 
 @opcode("copy")
 class Copy(Identity):
-    """Its operand, in memory of its own."""
+    """The operand, in memory of its own."""
 
     role = Role.MOVEMENT
     costs_nothing = False
@@ -173,7 +173,7 @@ class Copy(Identity):
 
 @opcode("add-dependency")
 class AddDependency(Structural):
-    """Its first operand, once the second is ready."""
+    """The first operand, once the second is ready."""
 
     mixes_types = True
 

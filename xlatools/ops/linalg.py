@@ -171,7 +171,7 @@ class Fft(Op):
     def error(
         self, platform: Platform, operands: Sequence[Array], exact: Array, index: int
     ) -> Error:
-        """Each of its stages spreads its roundings over all of one transform."""
+        """The error of an FFT, whose every stage spreads its roundings over a whole transform."""
         stages, axes = log2(max(prod(self.fft_length), 2)), range(-len(self.fft_length), 0)
         typical = np.sqrt(np.mean(np.abs(in_double(exact)) ** 2, tuple(axes), keepdims=True))
         return Error(

@@ -194,7 +194,7 @@ class _DynamicWindow(Movement):
                 self.check_same_type(starts[0], start, i)
 
     def window(self, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
-        """It is clamped to the operand's bounds, whatever its dynamic sizes are."""
+        """The slices at these starts, clamped to the operand's bounds whatever its dynamic sizes."""
         wanted = [start for array in starts for start in widened(array).ravel().tolist()]
         bounds = self.operand_shapes[0].dims
         lows = [max(0, min(w, n - size)) for w, n, size in zip(wanted, bounds, sizes, strict=True)]

@@ -42,7 +42,7 @@ class _BatchNorm(Op):
         return np.asarray(np.sqrt(in_double(variance) + float(np.float32(self.epsilon))))
 
     def operand_error(self, platform: Platform, x: Array, index: int) -> Array:
-        """That accounts for what cancels."""
+        """An error in the operand, which accounts for what cancels."""
         return np.asarray(np.abs(x) * of_algorithm(platform, self.operand_shapes[index].dtype, 1))
 
     def error(
@@ -57,7 +57,7 @@ class _BatchNorm(Op):
         return Error(spread=(self.summed(operands, index) + np.abs(exact)) * relative)
 
     def cancellation(self, operands: Sequence[Array]) -> Array | float:
-        """How many times its deviation's error is that of a sum."""
+        """The error of the standard deviation, as a multiple of that of a sum."""
         return 1.0
 
     def summed(self, operands: Sequence[Array], index: int) -> Array:

@@ -54,11 +54,11 @@ class Platform(NamedTuple):
     high_bits: int | None = None
     """The bits of a mantissa that reach a product at these two precisions, if not all do."""
     truncates: bool = False
-    """Whether it may cut the other bits off, instead of rounding."""
+    """True if the device may cut the other bits off, instead of rounding."""
     pairs_doubles: bool = False
-    """Whether an f64 is the sum of two f32, with 48 bits and the range of f32."""
+    """True if an f64 is the sum of two f32, with 48 bits and the range of f32."""
     is_strict: bool = False
-    """Whether it takes long sums term by term, and holds no value wider than its type. XLA seldom does."""
+    """True if long sums go term by term, and no value is wider than its type, as is rare in XLA."""
     least_bits: int = 0
     """Every float counts as having a mantissa of at least so many bits."""
 

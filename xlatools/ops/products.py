@@ -133,7 +133,7 @@ class Product(Op):
 
     @property
     def packs_nibbles(self) -> bool:
-        """Whether each element holds two 4-bit integers, whose two products both count."""
+        """True if each element holds two 4-bit integers, whose two products both count."""
         return "packed_nibble" in self.operand_precision
 
     def require_known_meaning(self) -> None:

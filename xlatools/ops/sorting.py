@@ -89,7 +89,7 @@ class Sort(Op):
             yield np.lexsort(keys[:count][::-1], axis=-1)
 
     def misplaced(self, rows: Sequence[Array], first: Array, second: Array) -> Array:
-        """Whether the elements at the indices `second` belong before those at `first`."""
+        """True where the elements at the indices `second` belong before those at `first`."""
         pairs = [[np.take_along_axis(row, at, -1) for at in (first, second)] for row in rows]
         less = self.context.map(self.to_apply, [x for pair in pairs for x in pair])[0]
         greater = self.context.map(self.to_apply, [x for pair in pairs for x in pair[::-1]])[0]

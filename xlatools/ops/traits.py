@@ -50,7 +50,7 @@ class Invocation(NamedTuple):
     first: int | None = 0
     """The first of the op's result arrays that it gives. None if it only steers the op."""
     repeats: bool = False
-    """Whether its result is its next argument."""
+    """True if the computation's result is its next argument."""
 
 
 Forward = tuple[int, int] | None

@@ -10,7 +10,7 @@ from xlatools.passes.rewrite import rewrite
 
 
 def without_async(module: Module, opcodes: Collection[str] | None = None) -> Module:
-    """A start still gives its tuple, so one that a loop carries to its done needs no care."""
+    """The module with plain ops for asynchronous ones. A start keeps its tuple, for a loop to carry."""
     phases = [
         name
         for name in (module.opcodes if opcodes is None else opcodes)

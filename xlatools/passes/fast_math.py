@@ -18,7 +18,7 @@ class FastMath(NamedTuple):
     build: Build
 
     def applied(self, module: Module) -> Module | None:
-        """None if it applies nowhere."""
+        """The module with the rewrite applied; None if it applies nowhere."""
         made = []
 
         def rule(b: Builder, old: Instruction, operands: list[Node]) -> Node | None:
@@ -30,12 +30,12 @@ class FastMath(NamedTuple):
 
 
 def _inside(b: Builder, x: Node, opcode: str) -> list[Node]:
-    """Its operands, if it has this opcode."""
+    """The node's operands, if it has this opcode."""
     return [b.instructions[name] for name in x.operands] if x.opcode == opcode else []
 
 
 def _origin(b: Builder, x: Node) -> Node:
-    """What it is a rearranged or converted copy of."""
+    """The node of which `x` is a rearranged or converted copy."""
     while x.shape.dtype is not DType.PRED and (facts(x.opcode).rearranges or x.opcode == "convert"):
         x = b.instructions[x.operands[0]]
     return x

@@ -107,7 +107,7 @@ def without_control(instruction: Instruction) -> Instruction:
 
 
 def renamed(x: Instruction, new_name: Callable[[str], str]) -> Instruction:
-    """With other names for itself, its operands, its callees and its control predecessors."""
+    """The instruction, renamed along with its operands, callees and control predecessors."""
     attributes = {
         key: NAME.sub(lambda found: new_name(found[0]), text) if key in NAMING_KEYS else text
         for key, text in x.attributes.items()

@@ -28,7 +28,7 @@ class Diverged(Exception):
 
 class Device(Peers, Protocol):
     follows: bool
-    """True if it leaves what is outside manual regions to the first device, and so has no outputs."""
+    """True if the device leaves all outside manual regions to the first, and so has no outputs."""
     tilings: dict[int, list[Tiling]]
     """For each edge of a manual region that has been reached, by the `id` of its instruction."""
 
@@ -47,7 +47,7 @@ class _Step(NamedTuple):
 class _Plan(NamedTuple):
     parameters: dict[str, int]
     steps: list[_Step]
-    """Those that the root needs."""
+    """The steps that the root needs."""
 
 
 class Interpreter(Context):
@@ -63,13 +63,13 @@ class Interpreter(Context):
         super().__init__(module.computations, optimised=module.is_optimised)
         self.module, self.timeout, self.observer = module, timeout, observer
         self.device: Device | None = None
-        """Set this to run it as one device of several."""
+        """Set this to run the interpreter as one device of several."""
         self.received: dict[int, Sequence[Array]] = {}
-        """What each device in its group brought to the latest collective."""
+        """What each device in the group brought to the latest collective."""
         self.mapping = False
-        """Whether a computation of scalars is being applied to whole arrays."""
+        """True while a computation of scalars is being applied to whole arrays."""
         self.steps, self.most_steps = 0, float("inf")
-        """The instructions that it has run, outside combiners and comparators; and their limit."""
+        """The instructions run so far, outside combiners and comparators; and their limit."""
         self._in_combiner = False
         self._deadline = float("inf")
         self._plans: dict[str, _Plan] = {}
@@ -145,7 +145,7 @@ class Interpreter(Context):
         return values[computation.root.name]
 
     def hands_over(self, op: Op) -> bool:
-        """Whether `step` is done with the op's operands once it has passed them on to our own.
+        """True if `step` is done with the op's operands once it has passed them to this class's.
 
         It is asked for ops that can consume them, and so reuse their memory.
         """
@@ -190,7 +190,7 @@ class Interpreter(Context):
             self.observer, self.mapping, self._in_combiner = before
 
     def _is_mappable(self, computation: Computation) -> bool:
-        """Whether it does the same to arrays as to each of their elements."""
+        """True if the computation does the same to arrays as to each of their elements."""
         if computation.name not in self._mappable:
             self._mappable[computation.name] = all(
                 (op.elementwise or (op.rearranges and _keeps_width(op)))

@@ -31,9 +31,9 @@ class Noise(NamedTuple):
     platform: Platform = CPU
     seed: int = 0
     gain: float = 1
-    """Their size; 0 gives none. Two evaluations that differ only in its sign err in opposite ways."""
+    """The errors' size; 0 gives none. Gains of opposite signs give opposite errors."""
     in_step: bool = False
-    """Whether an instruction errs the same way in all its elements and all its trips."""
+    """True if an instruction errs the same way in all its elements and all its trips."""
     inexact: Collection[int] = ()
     """The arguments that stand for any value which rounds to them."""
     still: Collection[str] | None = ()
@@ -50,7 +50,7 @@ class Rule(NamedTuple):
 
 @cache
 def _draws() -> Array:
-    """Of variance 1, and none near 0, so that a few evaluations tell an error's size."""
+    """Random numbers of variance 1, none near 0, so that a few evaluations tell an error's size."""
     values = np.random.default_rng(0).random(_DRAWS, np.float32) - np.float32(0.5)
     values += np.copysign(np.float32(0.5), values)
     return np.asarray(values / values.std())
@@ -189,7 +189,7 @@ class Noisy(Wide):
 
 
 def _is_inexact(x: Array, dtype: DType) -> Array | bool:
-    """Whether each element has more bits than the type holds."""
+    """True where an element has more bits than the type holds."""
     if x.dtype.kind == "c":
         return True
     spare = np.finfo(x.dtype).nmant - float_info(dtype).nmant

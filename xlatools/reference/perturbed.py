@@ -138,7 +138,7 @@ class Careless(Widening, Choosing):
         return by_parts(result, self.with_any_signs)
 
     def with_any_signs(self, x: Array) -> Array:
-        """Often all flip together, as they do on a device."""
+        """Flip signs of zeros and NaNs at random. Often all flip together, as on a device."""
         wide, share = widened(x), self.chooser.choice([0, 0.5, 1])
         flips = ((wide == 0) | np.isnan(wide)) & (self.chooser.random(x.shape) < share)
         return cast(np.where(flips, -wide, wide), dtype_of(x))

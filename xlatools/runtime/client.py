@@ -29,14 +29,14 @@ class WorkerSpec:
     interpreter: str | None = None
     """The path of another environment's Python. None is ours, with this process's import path."""
     environment: tuple[tuple[str, str], ...] = ()
-    """Variables to set, beside those that it inherits."""
+    """Variables to set, beside those that the worker inherits."""
     cpu_devices: int | None = None
     """The virtual CPU devices that it starts with. It gains more as they are needed."""
     cluster: Cluster | None = None
     absent_platform: str | None = None
-    """The compiler that it is to load for hardware that is not there, which spoils it for running."""
+    """The platform of a compile-only worker. Such a worker cannot run modules."""
     show_log: bool = False
-    """Whether XLA's log goes to standard error."""
+    """True if XLA's log goes to standard error."""
 
 
 class Worker:
@@ -79,7 +79,7 @@ class Worker:
             self._connection = self._connect()
 
     def stop(self) -> None:
-        """End its processes, and all that they started. The next request starts a new one."""
+        """End the worker's processes, and all that they started. The next request starts anew."""
         self.generation += bool(self.processes)
         self._has_failed = False
         self._connection.close()

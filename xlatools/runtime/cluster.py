@@ -15,7 +15,7 @@ JOIN_SECONDS = 120
 
 @dataclass(frozen=True)
 class Cluster:
-    """Without a coordinator, all its processes are to be started on this machine."""
+    """The processes of a cluster. Without a coordinator, all are to be started on this machine."""
 
     processes: int
     coordinator: str | None = None

@@ -85,7 +85,7 @@ class ClusterConnection(Connection):
         return error
 
     def _leave(self) -> bool:
-        """Whether all left together."""
+        """Ask all processes to leave the cluster. True if they left together."""
         with suppress(Setback):
             exchange(self.processes, [Leave()], LEAVE_SECONDS + 2)
             return True
@@ -94,7 +94,7 @@ class ClusterConnection(Connection):
     # Naming the cause
 
     def _explained(self, setback: Setback) -> XlatoolsError:
-        """The first to fall is the cause. Those that then lose it fail in their turn."""
+        """Blame the first process that died; the others only lost their connection."""
         if setback.kind == "timeout":
             return self._absent() if self._joining else self._hung(setback)
         for process in self.processes:

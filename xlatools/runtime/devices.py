@@ -50,7 +50,7 @@ class Placement:
     """Virtual CPU devices in each process. Without a number, there are as many as are needed."""
     cluster: Cluster | None = None
     as_is: bool = False
-    """Whether modules are already optimised for the device, and must run unchanged."""
+    """True if modules are already optimised for the device, and must run unchanged."""
     open_seconds: float | None = None
     """How long a device may take to open."""
 

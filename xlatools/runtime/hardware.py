@@ -16,7 +16,7 @@ class _Family(NamedTuple):
     noun: str
     platform: str
     backend: str
-    """jax's name for it."""
+    """jax's name for the back end."""
     plugins: tuple[str, ...]
     install: str
     driver: tuple[str, ...]

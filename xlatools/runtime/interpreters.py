@@ -31,7 +31,7 @@ _HAS_MODULE = "import sys, importlib.util as u; sys.exit(not u.find_spec(sys.arg
 
 
 def without_our_path(environment: Mapping[str, str]) -> dict[str, str]:
-    """Our NumPy may not suit another Python, and our jax would hide its own."""
+    """The environment without our import path, whose NumPy and jax would hide another Python's."""
     return {name: value for name, value in environment.items() if name not in _OUR_PATH}
 
 

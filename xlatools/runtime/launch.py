@@ -43,7 +43,7 @@ def _fork_command(
 
 
 fork_worker: Callable[[Sequence[int], int, Mapping[str, str]], Child | None] = _fork_command
-"""It may decline. A call on the resident server has loaded jax already, and sets its own."""
+"""Forks a worker, or declines. A call on the resident server has jax loaded, and sets its own."""
 
 
 def launch(
@@ -109,7 +109,7 @@ class ForkServer:
         return self._socket.fileno() >= 0
 
     def launch(self, descriptors: Sequence[int], log: int) -> Child:
-        """It waits until jax is loaded. If the server has died, the worker starts afresh."""
+        """Fork a worker once jax is loaded. If the server has died, the worker starts afresh."""
         try:
             socket.send_fds(self._socket, [b"w"], [*descriptors, log])
             return Fork(wire.receive(self._socket.fileno()), self._exit_status)
@@ -121,7 +121,7 @@ class ForkServer:
             raise
 
     def _exit_status(self, timeout: float | None) -> int:
-        """Of its worker, which counts as killed if the server is gone. Raises TimeoutError."""
+        """The worker's exit status; killed, if the server is gone. Raises TimeoutError."""
         deadline = None if timeout is None else time.monotonic() + timeout
         with suppress(EOFError, ConnectionError):
             if self.is_open:
@@ -135,6 +135,6 @@ class ForkServer:
         self.close()
 
     def close(self) -> None:
-        """Let go of it. A forked copy of its parent does only this."""
+        """Let go of the server without ending it, as a forked copy of its parent must."""
         self._process.poll()
         self._socket.close()

@@ -70,7 +70,7 @@ class Process:
                 os.close(descriptor)
 
     def end(self) -> None:
-        """End it, and all that it started."""
+        """End the process, and all that it started."""
         with suppress(OSError):
             if self.child.returncode is None:  # a new fork may not have its group yet
                 os.kill(self.child.pid, signal.SIGKILL)
@@ -82,7 +82,7 @@ class Process:
         self.close()
 
     def close(self) -> None:
-        """Let go of its pipes and its log. A forked copy of its parent does only this."""
+        """Let go of the pipes and the log. A forked copy of the parent does only this."""
         self.child.poll()
         self._close_files()
 
@@ -93,7 +93,7 @@ class Process:
             self._log.close()
 
     def log(self) -> str:
-        """The end of what it wrote, if that was kept."""
+        """The end of the process's log, if that was kept."""
         if self._log is None:
             return ""
         size = os.fstat(self._log.fileno()).st_size
@@ -120,7 +120,7 @@ class Process:
 def exchange(
     processes: Sequence[Process], requests: Sequence[Request[Any]] | None, timeout: float | None
 ) -> Any:
-    """Send each its request, and wait for all. Gives the first one's result, or raises Setback."""
+    """Send each process its request, and wait for all. Gives the first's result, or raises Setback."""
     deadline = None if timeout is None else time.monotonic() + timeout
     busy = {process.replies: process for process in processes}
     process, result = processes[0], None
@@ -158,10 +158,10 @@ class Connection:
 
     def __init__(self, processes: list[Process]) -> None:
         self.processes = processes
-        """Empty once it is closed."""
+        """Empty once the connection is closed."""
         self.has_backend = self.holds_accelerator = self._is_ready = False
         self.lasting_error: XlatoolsError | None = None
-        """Why it closed, if no new connection can take its place."""
+        """Why the connection closed, if no new one can take its place."""
 
     def has_died(self) -> bool:
         return any(process.child.poll() is not None for process in self.processes)

@@ -20,7 +20,7 @@ from xlatools.text import listed, release, shortened
 _EXTRAS = {"cpu": "", "gpu": "[cuda13]", "tpu": "[tpu]"}
 _NO_SOLUTION = "No solution found"
 _NEWER_PYTHONS = 5
-"""So many are tried for a release that does not support ours."""
+"""How many newer Pythons are tried for a release that does not support ours."""
 
 
 def parse_range(text: str) -> tuple[str, str | None]:

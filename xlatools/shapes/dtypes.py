@@ -13,11 +13,11 @@ class DType(StrEnum):
     """An element type. Its value is its name in HLO text."""
 
     number: int
-    """Its value in XLA's PrimitiveType enum."""
+    """The type's value in XLA's PrimitiveType enum."""
     bits: int
     kind: Kind
     numpy_name: str
-    """Its name in NumPy or in ml_dtypes."""
+    """The type's name in NumPy or in ml_dtypes."""
 
     def __new__(
         cls, name: str, number: int = 0, bits: int = 0, kind: Kind = "other", numpy_name: str = ""
@@ -87,7 +87,7 @@ class DType(StrEnum):
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it comes from ml_dtypes, because NumPy lacks it."""
+        """True if the type comes from ml_dtypes, because NumPy lacks it."""
         return self is DType.BF16 or 0 < self.bits < (16 if self.is_float else 8)
 
     @property

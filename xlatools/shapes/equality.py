@@ -32,7 +32,7 @@ class Difference(NamedTuple):
     where: str
     """The parameter, the tuple element and the dimension; empty for the whole shape."""
     aspect: str
-    """`structure`, `rank`, or one of those in IGNORABLE."""
+    """`structure`, `rank`, or one of IGNORABLE."""
     a: str
     b: str
 

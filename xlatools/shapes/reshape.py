@@ -121,7 +121,7 @@ def _likely_to_move(a: Shape, b: Shape) -> list[int]:
 
 
 def _same_formula(a: Shape, b: Shape) -> bool:
-    """Whether both give element n, in row-major order, an offset that simplifies to one formula."""
+    """True if both give element n, in row-major order, an offset that simplifies to one formula."""
     n = _Formula({0: 1}, a.size - 1, _Quotients())
     first, second = (n * 0 + linear_offset(x, unravel(n, x.dims)) for x in (a, b))
     return bool(first.terms == second.terms)
@@ -154,7 +154,7 @@ class _Formula:
     terms: _Terms
     """The factor of each quotient."""
     most: int
-    """No value of it is greater, and none is negative."""
+    """The formula's greatest value. It is never negative."""
     quotients: _Quotients
 
     def _of(self, terms: Iterable[tuple[int, int]], most: int) -> _Formula:

@@ -52,7 +52,7 @@ class Finding:
     bytes: int
     padded_bytes: int
     line: int
-    """Where it first appears."""
+    """The line on which the shape first appears."""
     allocations: int = 0
     """How many of the report's allocations are like it; 0 if it is only mentioned."""
     operator: str | None = None

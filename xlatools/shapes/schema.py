@@ -52,7 +52,7 @@ _MESSAGES = {
 
 
 def _pool() -> Any:
-    """A pool of its own, so that a program may load XLA's real descriptors beside it."""
+    """A separate descriptor pool, so that a program may load XLA's real descriptors beside ours."""
     file = descriptor_pb2.FileDescriptorProto(name="shapes.proto", package="xla", syntax="proto3")
     for name, values in _ENUMS.items():
         enum = file.enum_type.add(name=name)

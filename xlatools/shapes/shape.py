@@ -129,7 +129,7 @@ class Shape:
         return prod(self.dims) if self.is_array else sum(child.size for child in self.children)
 
     def leaves(self) -> Iterator[Shape]:
-        """Everything in it that is no tuple, in order."""
+        """Every part of the shape that is no tuple, in order."""
         if self.is_tuple:
             for child in self.children:
                 yield from child.leaves()
@@ -226,7 +226,7 @@ class Shape:
         )
 
     def text(self, *, layout: bool = False) -> str:
-        """As XLA prints it: `f32[2,<=3]`, or with `layout`, `f32[2,<=3]{1,0}`."""
+        """The shape as XLA prints it: `f32[2,<=3]`, or with `layout`, `f32[2,<=3]{1,0}`."""
         if layout and self._text is not None:
             return self._text
         if self.is_tuple:

@@ -176,7 +176,7 @@ def _check_instruction(
 
 
 def _checkable(instruction: Instruction, operands: list[Shape], context: Context) -> bool:
-    """No shape that it depends on is faulty, and no size is `?`."""
+    """True if no shape that the instruction depends on is faulty, and no size is `?`."""
     for shape in operands:
         if shape is UNKNOWN or UNBOUNDED in shape.dims:
             return False

@@ -39,7 +39,7 @@ def _element(shape: Shape, path: Path) -> Shape | None:
 
 
 def _differ_in_size(a: Shape, b: Shape) -> bool:
-    """Tiles pad, so only arrays without them can be told apart here."""
+    """True if two arrays are known to differ in bytes. Tiles pad, so tiled ones never are."""
     plain = all(x.is_array and not x.layout.tiles for x in (a, b))
     return (
         plain
@@ -104,7 +104,7 @@ def operand_alias_faults(instruction: Instruction, home: Computation) -> Iterato
 
 
 def _is_whole(start: Instruction) -> bool:
-    """Whether nothing suggests that its operands or its result are bound later."""
+    """True if nothing suggests that the start's operands or result are bound later."""
     return bool(start.operands) and start.shape.children[1:2] != (Shape.tuple_of([]),)
 
 

@@ -78,7 +78,7 @@ def _replication(text: str, instruction: Instruction, computation: Computation) 
 
 
 def _origin(text: str, instruction: Instruction, computation: Computation) -> None:
-    """It nests as the shape does: `{({"a"}, ({}, {"b" {0}}))}`."""
+    """Check that an `origin` nests as the shape does: `{({"a"}, ({}, {"b" {0}}))}`."""
 
     def outline(shape: Shape) -> str:
         return f"({''.join(map(outline, shape.children))})" if shape.is_tuple else "x"
@@ -126,7 +126,7 @@ _KEYS = frozenset(
 
 
 def is_annotated(attributes: Mapping[str, str]) -> bool:
-    """Whether it has anything for the rules on annotations, aliasing and shardings."""
+    """True if there is an attribute for the rules on annotations, aliasing and shardings."""
     return not _KEYS.isdisjoint(attributes)
 
 

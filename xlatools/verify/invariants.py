@@ -38,7 +38,7 @@ def broken_invariants(module: Module) -> list[Diagnostic]:
 
 
 def invariant_notes(module: Module) -> list[Note]:
-    """The first few of them, as warnings for a module that is run all the same."""
+    """The first few broken invariants, as warnings for a module that is run all the same."""
     found = broken_invariants(module)
     texts = [
         f"{'XLA would not accept this as written' if fault.is_error else 'warning'}: {fault}"

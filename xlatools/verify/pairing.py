@@ -72,7 +72,7 @@ class _Pairs:
                 yield from self.use_faults(x, is_followed=x.name in following)
 
     def source(self, phase: Instruction) -> Instruction | None:
-        """What its first operand really is; None if that comes from another computation."""
+        """What a phase's first operand really is; None if that comes from another computation."""
         x, path = self.computation.instructions[phase.operands[0]], []
         while True:
             if x.opcode == "get-tuple-element":
@@ -110,7 +110,7 @@ class _Pairs:
             yield _fault(x, f"{x.name} is never done", f"add {_family(x.opcode)}-done({x.name})")
 
     def leaves(self, x: Instruction) -> bool:
-        """Whether it may reach another computation, or a done that `faults` has reported."""
+        """True if the value may reach another computation, or a done that `faults` has reported."""
         pending, seen = [x], set()
         while pending:
             y = pending.pop()
@@ -159,7 +159,7 @@ class _Pairs:
 
 @lru_cache(maxsize=256)
 def _passes_on(opcode: str) -> bool:
-    """Whether an op that is under way may go through it."""
+    """True if an asynchronous op that is under way may go through this opcode."""
     role = facts(opcode).role
     is_carrier = role in (Role.VIEW, Role.CONTROL, Role.OPAQUE) or opcode == "copy"
     return is_carrier and opcode not in ("bitcast", "fusion")

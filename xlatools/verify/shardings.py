@@ -19,10 +19,10 @@ _REMARKS = re.compile(rf"metadata=\s*{_BRACES}|shard_(?:as|like)\s*\d+")
 
 
 class _Sharding(NamedTuple):
-    """That of one array."""
+    """The sharding of one array."""
 
     rank: int | None
-    """The dimensions that it says something about. None suits any number."""
+    """The number of dimensions that the sharding speaks of. None suits any number."""
     meaning: Hashable
 
 
@@ -46,7 +46,7 @@ def _one(text: str) -> _Sharding:
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> tuple[bool, tuple[_Sharding, ...]]:
-    """Whether it is a tuple's, and its parts. Raises ValueError with what was expected."""
+    """True for a tuple's sharding, and then its parts. Raises ValueError with what was expected."""
     text = bare(_REMARKS.sub("", text))
     if text.startswith(("{{", "{}")):
         return True, tuple(map(_one, re.findall(_BRACES, text[1:-1])))

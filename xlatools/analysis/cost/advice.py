@@ -20,7 +20,7 @@ from xlatools.ops.distributed.sharding import SHARDY_RESULT
 from xlatools.text import bytes_text, counted, listed
 
 _WORTH_SAYING = 0.02
-"""Of the peak."""
+"""The least saving to advise, as a share of the peak."""
 
 _ARGUMENT = re.compile(r"(?:kw)?args\[[^\]]*\]|[^.\[]*")
 """The start of a pytree path, which is what `jax.jit` donates as a whole."""
@@ -35,7 +35,7 @@ class Advice(NamedTuple):
     kind: str
     """"donate", "checkpoint", "policy" or "padding"."""
     bytes: int
-    """About the most that it can save."""
+    """About the most that the advice can save."""
     text: str
 
 
@@ -110,7 +110,7 @@ def _behind_views(
 
 
 def _can_overwrite(module: Module, x: Instruction, operands: Collection[str]) -> bool:
-    """Whether an instruction is done with each element of these operands when it writes there."""
+    """True if an instruction reads each element of these operands before it writes there."""
     kind, places = facts(x.opcode), [i for i, name in enumerate(x.operands) if name in operands]
     if x.opcode == "fusion" and x.callees:
         body = module.computations[x.callees[0]]
@@ -151,7 +151,7 @@ class _Checkpoints:
         return all(self._read_outside[name].isdisjoint(read) for name in user.callees)
 
     def save(self, buffer: Buffer, made: Origin) -> bool:
-        """Whether a policy keeps the buffer. Otherwise it is a checkpoint's input, and must stay."""
+        """True if a policy keeps the buffer. Otherwise it is a checkpoint's input, and must stay."""
         if not _is_stacked(buffer):
             return (made.op_name or "").endswith(_SAVED_BY_POLICY)
         self._saved[buffer.shape.dims[1:]] -= 1
@@ -185,7 +185,7 @@ def _op_name(instruction: Instruction) -> str:
 
 
 def _is_stacked(buffer: Buffer) -> bool:
-    """Whether the buffer may hold an activation for each trip of a loop."""
+    """True if the buffer may hold an activation for each trip of a loop."""
     return buffer.last_user.opcode == "while" and buffer.shape.rank > 1
 
 

@@ -56,13 +56,13 @@ class Collective(NamedTuple):
     groups: str | None
     runs: int
     bytes: int
-    """Of its operands on one device, over all its runs."""
+    """The bytes of the operands on one device, over all runs."""
     result_bytes: int
     axes: tuple[str, ...]
     """The mesh axes along which its devices differ; none if their names are not known."""
     parts: tuple[Part, ...]
     devices: Groups
-    """Its groups, however they were written."""
+    """The devices in each group, however the groups were written."""
 
     def to_json(self) -> dict[str, Any]:
         largest = max(self.parts, key=lambda part: part.bytes)
@@ -102,11 +102,11 @@ class _Neighbours(NamedTuple):
     feeding: dict[str, Instruction]
     """Itself, or else the nearest that feeds it."""
     fed: dict[str, Instruction]
-    """The first that it feeds. `NAME#K` stands for an element of a tuple."""
+    """The first such instruction that a name feeds. `NAME#K` stands for a tuple's element."""
 
 
 class Collectives:
-    """Explains those of one module."""
+    """Explains the collectives of one module."""
 
     def __init__(self, module: Module, partitioning: Partitioning) -> None:
         self._module, self._partitioning = module, partitioning
@@ -132,7 +132,7 @@ class Collectives:
         return grid_of(self._module)
 
     def _groups(self, module: Module, x: Instruction) -> Groups:
-        """None if they cannot be read, which `hlo check` reports."""
+        """A collective's groups; empty if they cannot be read, which `hlo check` reports."""
         with suppress(XlatoolsError, ValueError):
             return device_groups(module, x, self._grid)
         return ()

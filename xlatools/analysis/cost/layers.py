@@ -48,7 +48,7 @@ class Layers:
         return bool(self._inferred)
 
     def origin(self, calls: Sequence[Call], at: Computation, instruction: Instruction) -> Origin:
-        """That of an instruction which these calls lead to, the outermost first."""
+        """The origin of an instruction which these calls lead to, the outermost first."""
         context = self._module.origins.context((calls[0][0] if calls else at).name)
         for call in calls:
             context = self.inside(context, *call)
@@ -72,7 +72,7 @@ class Layers:
         return self._module.origins.within(context, speaker)
 
     def _speakers_in(self, computation: Computation) -> dict[str, Instruction]:
-        """For instructions that say nothing of their origin, those that speak for them."""
+        """For each instruction with no origin of its own, the one whose origin it takes."""
         if (speakers := self._speakers.get(computation.name)) is not None:
             return speakers
         speakers = self._speakers[computation.name] = {}
@@ -123,7 +123,7 @@ def _only_moves(instruction: Instruction) -> bool:
 
 
 def _is_prefetch(move: Instruction) -> bool:
-    """Whether it fills a TPU's on-chip memory."""
+    """True if the move fills a TPU's on-chip memory."""
     return any(array.layout.memory_space for array in started_result(move).arrays())
 
 

@@ -36,7 +36,7 @@ class Buffer:
 
 
 Calls = tuple[tuple[Computation, Instruction], ...]
-"""Those that lead from the entry to a computation, the outermost first."""
+"""The calls that lead from the entry to a computation, the outermost first."""
 
 _MOST_STEPS = 200_000
 _Value: TypeAlias = "Buffer | tuple[_Value, ...] | None"
@@ -47,9 +47,9 @@ class Peak(NamedTuple):
     instruction: Instruction
     """The one that is running then."""
     buffers: list[Buffer]
-    """Those alive then, the largest first."""
+    """The buffers that are live at the peak, the largest first."""
     calls: Calls = ()
-    """Those that lead to the instruction."""
+    """The calls that lead to the instruction."""
 
     def calls_to(self, buffer: Buffer) -> Calls:
         return tuple(takewhile(lambda call: call[0] is not buffer.computation, self.calls))
@@ -207,7 +207,7 @@ class _Walk:
         self.peak_bytes: int = max(alive)
         self.peak_step = len(alive) - 1 - alive[::-1].index(self.peak_bytes)
         self.length: int = len(self.steps) + sum(walk.length - 1 for walk in self.inner.values())
-        """In steps, with those of what it calls."""
+        """The number of steps, with those of the callees."""
 
     def peak(self) -> Peak:
         walk, alive = self, []

@@ -42,7 +42,7 @@ class Reshard(NamedTuple):
     before: str | None
     """A PartitionSpec; None for a reduction's partial results."""
     after: str | None
-    """None if it is not known."""
+    """The PartitionSpec afterwards; None if it is not known."""
 
     def to_json(self) -> dict[str, str | None]:
         return {"array": self.array, "from": self.before, "to": self.after}
@@ -348,7 +348,7 @@ def _accumulates(opcode: str) -> bool:
 
 
 def _shared_by(reasons: Sequence[Reason]) -> Reshard | None:
-    """What all of them say."""
+    """The reshard that all the reasons agree on, or else its start alone."""
     reshards = [reason.reshard for reason in reasons]
     start = agreed(each and each._replace(after=None) for each in reshards)
     return agreed(reshards) or start

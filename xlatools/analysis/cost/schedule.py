@@ -14,7 +14,7 @@ OTHER, OUTPUTS = "(other)", "(outputs)"
 
 _MOST_BANDS = 26
 _THINNEST = 0.004
-"""Of the peak: a band that never holds more cannot be seen."""
+"""The thinnest band that can be seen, as a share of the peak."""
 _DEEPEST = 6
 
 _Charged = tuple[Lifetime, Origin]

@@ -43,7 +43,7 @@ class Row(NamedTuple):
     flops: int
     bytes_accessed: int
     peak_bytes: int
-    """Of the buffers that they make, those alive at the module's peak."""
+    """The bytes of the row's buffers that are live at the module's peak."""
     scope: Scope | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Stats:
     expanded: Module | None = None
     """The module with its library calls expanded, which tells their FLOPs."""
     partitioning: Partitioning | None = None
-    """What other stages of its compile tell of its collectives."""
+    """What other stages of the module's compile tell of its collectives."""
 
     @cached_property
     def reached(self) -> list[Instruction]:
@@ -195,7 +195,7 @@ class Stats:
         return _group(self._origin(buffer), by, depth)
 
     def _origin(self, buffer: Buffer) -> Origin:
-        """That of a buffer that is alive at the peak."""
+        """The origin of a buffer that is live at the peak."""
         calls = self.peak.calls_to(buffer)
         return self.layers.origin(calls, buffer.computation, buffer.instruction)
 
@@ -212,7 +212,7 @@ class Stats:
         return f"{computation.name}/{name}" if self._kernel_names[name] > 1 else name
 
     def largest_buffers(self, most: int | None = None) -> list[dict[str, Any]]:
-        """Those alive at the peak, as JSON."""
+        """The buffers that are live at the peak, as JSON."""
         return [
             {
                 "name": buffer.instruction.name,

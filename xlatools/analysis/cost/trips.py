@@ -32,7 +32,7 @@ class _Frame(NamedTuple):
     computation: Computation
     call: tuple[Instruction, _Frame] | None = None
     is_loop: bool = False
-    """Whether its parameter is the state of the loop in question."""
+    """True if the computation's parameter is the state of the loop being counted."""
 
 
 class _NotACounter(Exception):

@@ -18,12 +18,12 @@ class Work(NamedTuple):
     """One run of an instruction."""
 
     flops: int = 0
-    """Its own, with those of a reducer or comparator, but not of a fused or called computation."""
+    """The instruction's FLOPs, with its reducer's or comparator's, but no other callee's."""
     bytes_accessed: int = 0
     calls: tuple[tuple[str, int], ...] = ()
-    """The computations that it fuses or calls, with how many times each runs."""
+    """The computations that the instruction fuses or calls, with how many times each runs."""
     gap: str | None = None
-    """Why it may really cost more."""
+    """Why the instruction may really cost more."""
     kernel: str | None = None
     """For a Pallas kernel, the computation of the expanded module that has its FLOPs."""
 
@@ -38,11 +38,11 @@ class Item(NamedTuple):
     instruction: Instruction
     runs: int
     flops: int
-    """Its own. Summed over all items, this is the module's."""
+    """The instruction's own FLOPs. Those of all items add up to the module's."""
     bytes_accessed: int
-    """Its own; none inside a fusion."""
+    """The instruction's own bytes; none inside a fusion."""
     total_flops: int
-    """With those of the computations that it fuses or calls."""
+    """The FLOPs, with those of the computations that the instruction fuses or calls."""
     total_bytes: int
     is_fused: bool
 

@@ -163,7 +163,7 @@ class _Wiring(NamedTuple):
         return fields
 
     def corresponds(self, x: int, y: int) -> bool:
-        """Whether they are partners, or only added and removed instructions lie between."""
+        """True if the two are partners, or only added and removed instructions lie between."""
         if self.right[x] == y:
             return True
         ours = {self.right[source] for source in _sources(self.a, x, self.right)}

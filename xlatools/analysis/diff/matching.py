@@ -141,7 +141,7 @@ class _Matcher:
             self.pair(x, y)
 
     def stand_alike(self, x: int, y: int) -> bool:
-        """Whether they have one opcode, and operands that are partners or have one opcode too."""
+        """True if the two have one opcode, and operands that are partners or have one opcode."""
         ours, theirs = self.a.instructions, self.b.instructions
         if ours[x].opcode != theirs[y].opcode or len(ours[x].operands) != len(theirs[y].operands):
             return False

@@ -57,7 +57,7 @@ class Difference(NamedTuple):
 
 
 def differences(old: Signature, new: Signature) -> list[Difference]:
-    """Those of the arguments; or, if there are none, those of the results."""
+    """How the arguments differ; or, if they do not, how the results do."""
     by_path = all(map(_has_paths, (old, new)))
 
     def arguments(signature: Signature) -> dict[str, str]:

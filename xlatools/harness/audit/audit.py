@@ -47,9 +47,9 @@ class Fault:
     place: Place
     comparison: OutputComparison
     piece: Case
-    """What leads up to it from the cuts before, with the device's values there as arguments."""
+    """The instructions from the earlier cuts to the fault, with the device's values as arguments."""
     places: dict[str, Place]
-    """Of the piece's instructions, by their names in it."""
+    """The places of the piece's instructions, by their names in the piece."""
     sources: dict[str, Instruction]
     """For the piece's parameters, the module's instructions that they stand for."""
 
@@ -70,7 +70,7 @@ class Fault:
 @dataclass(frozen=True)
 class Audit:
     instructions: int
-    """Those that compute or move something."""
+    """The number of instructions that compute or move something."""
     checked: int
     faults: Sequence[Fault] = ()
 
@@ -103,7 +103,7 @@ class Auditor:
         self.legal: list[Arrays] = []
         """The outputs of each run in which every piece was explained."""
         self.has_met_open = False
-        """Whether a piece had elements that may hold anything."""
+        """True if a piece had elements that may hold anything."""
 
     def audit(self, timeout: float | None = None, is_enough: Callable[[], bool] = bool) -> Audit:
         """Goes on until a run has faults or `is_enough`. `timeout` limits each. Raises EngineError."""

@@ -54,7 +54,7 @@ class Cuts:
             if op.repeats
         }
         self.unchecked = self._unchecked(borrowed)
-        """Those whose values can only be taken from the device. Every run cuts there."""
+        """The instructions whose values only the device can give. Every run cuts there."""
         self.computing = {
             (name, op.instruction.name)
             for name, op in self._each()
@@ -81,7 +81,7 @@ class Cuts:
         return ((name, op) for name, ops in self.ops.items() for op in ops)
 
     def trips(self, window: Window, loop: Key) -> range:
-        """Those that a run records of a loop. Each window starts with the last trip of the one before."""
+        """The trips that a run records. Each window starts with the last trip of the one before."""
         slots = self._slots_of(loop, self._most_slots)
         first = dict(window).get(loop, 0) * (slots - 1)
         return range(first, first + slots)
@@ -128,7 +128,7 @@ class Cuts:
         return self.unchecked.union(cuts) - self._closed
 
     def _at(self, is_wanted: Callable[[Key, Op], bool]) -> list[Key]:
-        """Of a tuple, only the elements that are used: another may be a library's workspace."""
+        """The wanted cuts. A tuple is cut at its used elements, since another may be a workspace."""
         cuts, tuples = list[Key](), set[Key]()
         for name, op in self._each():
             x = op.instruction

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from xlatools.jobs.capture.suspects import Suspect
 
 _MOST_FILES = 8
-"""Of calls that may yet turn out to matter."""
+"""The most files kept for calls that may yet turn out to matter."""
 
 Bad = Sequence[tuple[int, str | None, str]]
 """The number, the pytree path and the kind of each argument or output that is not finite."""
@@ -29,7 +29,7 @@ class _Find:
     suspect: Suspect
     is_outside_jit: bool
     is_from_data: bool
-    """Whether the call only computed with a NaN that it was given. That counts only if it lasts."""
+    """True if the call only computed with a NaN that it got. That counts only if it lasts."""
     is_masked: bool = False
     has_ended: bool = False
 
@@ -125,7 +125,7 @@ class Finds:
         return min(ranks)[-1] if loose else None
 
     def on_ended(self, finds: Sequence[int]) -> None:
-        """No array holds these any more, so only the first of each module can still be reported."""
+        """Note the finds that no array holds any more. Only a module's likeliest can be reported."""
         for number in self._finds.keys() & finds:
             self._finds[number].has_ended = True
         ended: defaultdict[str, set[int]] = defaultdict(set)
@@ -152,7 +152,7 @@ class Finds:
             find.suspect = replace(find.suspect, file=None)
 
     def _note_arguments(self, suspect: Suspect, given: Bad, sources: set[int]) -> None:
-        """Of the first NaN that comes in with the data, and reaches a result."""
+        """Add a note for the first NaN that comes in with the data, and reaches a result."""
         names = [
             name or f"argument {i}" for i, name, kind in given if kind == "nan" and i in sources
         ]

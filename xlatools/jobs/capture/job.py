@@ -108,7 +108,7 @@ def capture(
 
 
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """It holds a socket, whose whole path may have only about 100 bytes."""
+    """A temporary folder for a socket, whose whole path may have only about 100 bytes."""
     is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
     return tempfile.TemporaryDirectory(prefix="xlatools-", dir=None if is_short else "/tmp")
 
@@ -145,7 +145,7 @@ def _own_folder(given: str | None) -> Iterator[str]:
 
 
 def _make_folder(folder: str) -> bool:
-    """Whether it is new."""
+    """Make the folder. False if it was there already."""
     try:
         os.makedirs(folder)
     except FileExistsError:

@@ -42,22 +42,22 @@ class Ledger:
     def __init__(self, folder: str, room: int) -> None:
         self.folder, self.room = folder, room
         self._reserved: dict[str, Saved] = {}
-        """By the stem of their drafts' names, which no other run has."""
+        """The captures being written, by the stem of their drafts' names, which no other run has."""
         self._saved: dict[str, Saved] = {}
         """The files that this run wrote, by name. It never replaces or removes another."""
         self.too_large: dict[str, tuple[int, int]] = {}
         """For each module, the first call that did not fit, and its size."""
         self.frameworks: dict[str, bool] = {}
-        """Those that were imported, and whether the user has XLA dump elsewhere."""
+        """For each imported framework, whether the user has XLA dump elsewhere."""
         self.modules: set[str] = set()
         self.compiles: list[dict[str, Any]] = []
-        """Those of the modules that are wanted."""
+        """The records of the wanted modules' compiles."""
         self.calls: Counter[str] = Counter()
         self.notes: list[Note] = []
         self.errors: list[Diagnostic] = []
         self.must_stop = False
         self.has_checked = False
-        """Whether any call was checked for NaNs."""
+        """True if any call was checked for NaNs."""
         self.holding: set[str] = set()
         """The processes that have last calls to save."""
 
@@ -86,7 +86,7 @@ class Ledger:
         return None if self.must_stop else self._reserve(module, call, name, size)
 
     def on_written(self, stem: str, state: str = "writing") -> str | None:
-        """Give a whole draft its name. Gives that, unless it is another file's."""
+        """Rename a finished draft, and return the new name; None if that fails, as when it is taken."""
         saved = self._reserved.pop(stem)
         try:
             size = os.path.getsize(draft_of(stem, state))
@@ -151,7 +151,7 @@ class Ledger:
         return [x for x in self._saved.values() if os.path.basename(x.file) != COMPILES]
 
     def write_compiles(self) -> None:
-        """So that `hlo ls` can say why a module was compiled again, captured or not."""
+        """Write the list of repeated compiles, so that `hlo ls` can explain uncaptured ones too."""
         counts = Counter(record["module"] for record in self.compiles)
         repeated = [record for record in self.compiles if counts[record["module"]] > 1]
         text = json.dumps({"version": VERSION, "compiles": repeated}).encode()

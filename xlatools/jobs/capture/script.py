@@ -18,12 +18,12 @@ _GRACE_SECONDS = 3
 
 
 class Script:
-    """It has a process group of its own, so each signal reaches it once, by way of us."""
+    """The running script. It has its own process group, so each signal reaches it once, from us."""
 
     def __init__(self, child: subprocess.Popen[bytes], guard: subprocess.Popen[bytes]) -> None:
         self._child, self._guard, self._group = child, guard, guard.pid
         self.status: int | None = None
-        """Its exit status, or minus the signal that ended it."""
+        """The script's exit status, or minus the signal that ended it."""
         self.interruption: int | None = None
         """The last signal that told it to end."""
         self._was_suspended = False
@@ -31,7 +31,7 @@ class Script:
         self._plan: list[tuple[float, int]] | None = None
 
     def send(self, number: int) -> bool:
-        """Whether there is any process to get it."""
+        """Signal the script's process group. False if no process is there to get the signal."""
         try:
             os.killpg(self._group, number)
         except (ProcessLookupError, PermissionError):
@@ -50,7 +50,7 @@ class Script:
             self._plan = [(start, signal.SIGTERM), (start + _GRACE_SECONDS, signal.SIGKILL)]
 
     def is_running(self) -> bool:
-        """Unless it exits with 0 by itself, it runs until all that it started has been ended too."""
+        """True until the script exits with 0 by itself, or all that it started has been ended."""
         if self._plan and time.monotonic() > self._plan[0][0]:
             self.send(self._plan.pop(0)[1])
         if self.status is None:

@@ -54,7 +54,7 @@ class Suspect:
 
 
 def on_reference(suspect: Suspect) -> Suspect:
-    """This needs no device, so the script can wait for it."""
+    """Search the suspect call on the reference. That needs no device, so the script can wait."""
     if suspect.file is None:
         return replace(suspect, failure="the call could not be saved")
     try:

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 
 _BUFFERS = 10
 _LATE_TPU_PASSES = "rename-tensor-core-fusion-ops|root-instruction-sinker|rematerialization.*"
-"""They come after scheduling, and before the compiler finds that a module does not fit."""
+"""Passes that run after scheduling, and before the compiler finds that a module does not fit."""
 
 
 @dataclass(frozen=True)

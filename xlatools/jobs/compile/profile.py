@@ -27,7 +27,7 @@ class Cause(NamedTuple):
 
 class Profile(NamedTuple):
     seconds: Sequence[tuple[str, float]]
-    """Of each pass, of code generation and of the rest, the longest first."""
+    """The time of each pass, of code generation and of the rest, the longest first."""
     causes: Sequence[Cause]
 
     def to_json(self) -> dict[str, Any]:

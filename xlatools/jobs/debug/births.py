@@ -82,7 +82,7 @@ def is_by_element(x: Instruction) -> bool:
 
 
 def by_kind(array: Array) -> dict[str, Array]:
-    """Its NaNs and its infinities. A complex number with both is a NaN."""
+    """Masks of the array's NaNs and infinities. A complex number with both is a NaN."""
     is_nan = of_kind(array, "nan")
     return {"nan": is_nan, "inf": np.asarray(of_kind(array, "inf") & ~is_nan)}
 

@@ -29,13 +29,13 @@ _VERDICTS = {"hang": "crash", "error": "crash"}
 @dataclass(frozen=True)
 class Bisection:
     outcome: Outcome
-    """Of the whole module."""
+    """The whole module's outcome."""
     place: Place | None = None
     inside: tuple[Place, ...] = ()
     region: tuple[Place, ...] = ()
     confirmed: bool = False
     local: Outcome | None = None
-    """Of the region alone."""
+    """The outcome of the region alone."""
     passes_tried: tuple[str, ...] | None = None
     """None if there was no search."""
     passes: tuple[str, ...] = ()

@@ -64,9 +64,9 @@ class Extraction:
     instruction: str
     notes: Sequence[Note] = ()
     arrays: Sequence[Array] = ()
-    """What its parameters received, if that was asked for."""
+    """What the part's parameters received, if that was asked for."""
     device: str | None = None
-    """The one that gave those."""
+    """The device that gave `arrays`."""
 
 
 def extraction(loaded: Loaded, name: str, depth: int | None, options: RunOptions) -> Extraction:

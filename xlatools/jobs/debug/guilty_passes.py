@@ -43,7 +43,7 @@ def disabling(engine: Engine, name: str) -> dict[str, object]:
 
 
 def flags_line(options: Mapping[str, object]) -> str:
-    """Those in the environment stay. A later flag overrides an earlier one."""
+    """`XLA_FLAGS=...` with the environment's flags and then the options, which override them."""
     texts = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()}
     flags = [os.environ.get("XLA_FLAGS", ""), *(f"--{key}={text}" for key, text in texts.items())]
     return "XLA_FLAGS=" + shlex.quote(" ".join(flags).strip())
@@ -74,7 +74,7 @@ def curing_passes(
 
 
 def needs_partitions(oracle: Oracle, case: Case) -> bool | None:
-    """Whether a failing case is right on one partition. None if that cannot be told."""
+    """True if a failing case is right on one partition. None if that cannot be told."""
     if (module := unpartitioned(case.module)) is None:
         return None
     alone = oracle.attempt(replace(case, module=module), compared=oracle.can_compare)
@@ -88,7 +88,7 @@ def partitioning_text(only_when_partitioned: bool) -> str:
 
 
 def is_partitioner_wrong(oracle: Oracle, case: Case, failure: Outcome) -> bool | None:
-    """Whether the failure is there when the partitioner ends. None if that cannot be told."""
+    """True if the failure is there when the partitioner ends. None if that cannot be told."""
     if not spread_of(case.module).is_global:
         return False
     if PARTITIONER in (failure.message or ""):

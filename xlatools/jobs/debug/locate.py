@@ -34,7 +34,7 @@ Fails = Callable[[Case], bool]
 ValuesOf = Callable[[Case, Collection[str]], Values]
 """The right values of some instructions of a case's entry. Raises EngineError."""
 ShardingsOf = Callable[[Case], Shardings]
-"""Those of the instructions of a case's entry."""
+"""Gives the shardings of the instructions in a case's entry."""
 
 _MOST_TRIPS = 1 << 40
 _SECONDS_TO_RECORD = 60
@@ -63,7 +63,7 @@ class Location:
     region: tuple[tuple[str, Instruction], ...]
     """The computing instructions of that part, each with its computation."""
     confirmed: bool
-    """Whether the instruction fails on its own, given the right operands."""
+    """True if the instruction fails on its own, given the right operands."""
 
 
 def first_true(low: int, high: int, holds: Callable[[int], bool]) -> int:

@@ -44,7 +44,7 @@ class Cause:
     """One of "instruction", "argument" and "constant"."""
     is_nan: bool
     step: int
-    """How many instructions its device had run at its birth."""
+    """How many instructions the device had run when the bad value was made."""
 
     @property
     def is_fault(self) -> bool:
@@ -61,12 +61,12 @@ class _Trace(NamedTuple):
     """What is known of an array. Arguments are given by number."""
 
     inputs: frozenset[int]
-    """The arguments that its values depend on."""
+    """The arguments that the array's values depend on."""
     causes: dict[Cause, Array]
     """The elements that each one explains. Together they are all that are not finite."""
     sources: frozenset[int] = frozenset()
     steering: frozenset[int] = frozenset()
-    """These two are as in `Lineage`."""
+    """`sources` and `steering` are as in `Lineage`."""
     decided: tuple[Cause, Array] | None = None
     """For predicates, the elements that tested a NaN from an argument."""
     is_computed: bool = False

@@ -205,7 +205,7 @@ def whole_only_note(oracle: Oracle) -> Note:
 
 
 class Expected:
-    """They are known by the names of the instructions that give them, so outputs may be dropped."""
+    """The user's expected outputs, keyed by their instructions so that outputs may be dropped."""
 
     def __init__(self, module: Module, given: Result) -> None:
         keys = list(_output_keys(module.entry))

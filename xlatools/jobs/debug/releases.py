@@ -47,7 +47,7 @@ class Change:
     """The answers of the releases that were tried, the oldest first."""
     before: Answer
     after: Answer
-    """These two are neighbours if the answer changed, and otherwise the first and the last."""
+    """`before` and `after` are neighbours if the answer changed, and else the first and last."""
     changed: bool
     difference: Verdict | None
     """The verdict on `after` against `before`, if both gave a result."""

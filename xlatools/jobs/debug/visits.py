@@ -21,7 +21,7 @@ from xlatools.runtime.devices import REFERENCE
 from xlatools.values.deferred import Array, Value
 
 EDGE = 5
-"""Of an instruction that runs many times, this many first and last values are kept."""
+"""How many first and last values are kept of an instruction that runs many times."""
 
 Visits = list[tuple[int, Value]]
 """An instruction's values, each with the number of times that it had run before."""

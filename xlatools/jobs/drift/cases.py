@@ -39,7 +39,7 @@ class Unlike(NamedTuple):
     name: str
     a: str | None
     b: str | None
-    """Its shapes. None on a side that does not take it."""
+    """`a` and `b` are the argument's shapes. None on a side that does not take it."""
     error: float | None = None
 
     def to_json(self) -> dict[str, Any]:

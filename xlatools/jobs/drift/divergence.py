@@ -30,7 +30,7 @@ class Divergence(NamedTuple):
     shows_as: float | None = None
     """The error of the first pair from here on, if these two are no pair."""
     in_bits: bool = False
-    """True if it is the first pair that differs at all, which may be by rounding."""
+    """True if the pair is the first that differs at all, which may be by rounding."""
 
     @property
     def error(self) -> float:
@@ -191,7 +191,7 @@ def _is_own(
     partners: Mapping[Node, Node],
     agree: Callable[[Node, Node], bool],
 ) -> Callable[[Node], bool]:
-    """Whether the other run lacks a node's value."""
+    """A test for nodes whose value the other run lacks."""
     by_form: dict[Hashable, list[Node]] = {}
     for node in other.nodes:
         by_form.setdefault(form(node), []).append(node)

@@ -43,7 +43,7 @@ class _Memo:
     """The operands and the result of each instruction outside loops, by its device and its path."""
 
     room: int
-    """The bytes that it may still take."""
+    """The bytes that the memo may still take."""
     values: dict[object, tuple[list[Array], Value]] = field(default_factory=dict)
 
 
@@ -84,7 +84,7 @@ class _Selective(Located, _Remembering):
         inexact: dict[Site, None],
         module: Module,
     ) -> None:
-        """If it rounds at all sites, it adds to `inexact` those at which that changes something."""
+        """With `sites` None, each site at which rounding changes something is added to `inexact`."""
         super().__init__(module)
         self._sites, self._style, self.inexact = sites, style, inexact
 

@@ -56,7 +56,7 @@ class ScopeErrors(NamedTuple):
     """The largest among the float values that enter it, and that leave it."""
     paired: int
     depths: tuple[int, int]
-    """Of its first and its last paired value."""
+    """The depths of the scope's first and last paired value."""
 
     def to_json(self) -> dict[str, Any]:
         errors = {"error_in": value_json(self.error_in), "error_out": value_json(self.error_out)}

@@ -33,10 +33,10 @@ from xlatools.values.arrays import in_double
 @dataclass(frozen=True)
 class Inside:
     counts: tuple[int, int]
-    """Of each side's values that depend on an argument."""
+    """How many of each side's values depend on an argument."""
     paired: int
     errors: Mapping[Node, float]
-    """Of the paired values, on the side whose scopes say more."""
+    """The errors of the paired values, on the side whose scopes say more."""
     scopes: Sequence[ScopeErrors]
     divergence: Divergence | None
 

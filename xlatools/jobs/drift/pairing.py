@@ -60,7 +60,7 @@ def pair(a: Recording, b: Recording) -> dict[Node, Node]:
     def groups(
         key: Callable[[Node], Hashable], mixes: bool = False
     ) -> Iterator[tuple[list[Node], list[Node]]]:
-        """Unless it `mixes` them, one device's term of a sum is not taken for the whole sum."""
+        """Both sides' unpaired nodes, by key. Only `mixes` groups a partial sum with a whole one."""
         found: dict[Hashable, tuple[list[Node], list[Node]]] = {}
         for side, recording in enumerate((a, b)):
             for node in recording.nodes:

@@ -1,4 +1,4 @@
-"""Whether two modules compute the same thing, from their evaluations in double precision.
+"""Judging whether two modules compute the same, from their evaluations in double precision.
 
 Rounding is then too small to matter, except in what the modules bring with them: constants that a
 compiler has folded, and formulas that it has put in place of functions, both good to about f32.

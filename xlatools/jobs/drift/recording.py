@@ -73,14 +73,14 @@ class Node:
     computes: bool
     splits: Splits
     local_dims: tuple[int, ...]
-    """Those on one device. `dims` are those of all its shards, in the rows that both runs have."""
+    """The dimensions on one device. `dims` are of all shards, in the rows that both runs have."""
     digest: int | None = None
     """A checksum of all the elements, if bits are to be compared."""
     noise: Noise = field(default=Noise())
 
     @property
     def named(self) -> Place:
-        """Its place; but a collective that completes a sum stands for the instruction that began it."""
+        """The node's place; for a collective that completes a sum, that of the sum's first term."""
         terms = [x for x in self.operands if x.splits.is_partial]
         return (
             terms[0].place if terms and not (self.splits.is_partial or self.is_edge) else self.place
@@ -250,7 +250,7 @@ class Recording:
             self._makers[id(array)] = ref(array), node
 
     def _splits(self, at: Located, x: Instruction, i: int, operands: Sequence[Value]) -> Splits:
-        """Those of the instruction's array number `i`."""
+        """The splits of the instruction's array number `i`."""
         if not self._batch and self._sharing == 1:
             return Splits()
         if x.opcode == "parameter" and self._batch and (x.name, i) in self._batch.axes:

@@ -24,7 +24,7 @@ _MASKED = -1e8
 """Lower numbers count as zeros, since each program masks with its own."""
 
 _Form = tuple[bool, tuple[int, ...]]
-"""Whether a block holds predicates, and its dimensions."""
+"""A block's kind (True for predicates) and its dimensions."""
 
 
 class Tiles:

@@ -30,7 +30,7 @@ _UNUSUAL = frozenset({"sub-byte integer", "small float", "complex", "sharded"})
 
 
 def _weight(x: Instruction) -> int:
-    """How much its opcode says about a fault. Most faults need some producer, of any kind."""
+    """How much an opcode says about a fault. Most faults need some producer, of any kind."""
     op = facts(x.opcode)
     if op.role in (Role.LEAF, Role.VIEW) or op.is_plumbing:
         return 0
@@ -85,7 +85,7 @@ class Cause:
     known: str | None = None
     """The known fault or rewrite that it is a case of."""
     label: str | None = None
-    """The words of its error, or the rewrite that explains its mismatch."""
+    """The words of the failure's error, or the rewrite that explains its mismatch."""
     passes: tuple[str, ...] = ()
     repeats: Repeats = "always"
 

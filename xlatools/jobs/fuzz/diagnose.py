@@ -32,7 +32,7 @@ _LEAST_SECONDS, _PATIENCE = 3.0, 10
 """A changed module, or one that lacks a pass, gets this many times the time that the failure took."""
 _MOST_RUNS = 8
 _COPY_INSERTION = "copy-insertion"
-"""Without it, results are undefined, and one that is a constant never arrives."""
+"""A pass without which results are undefined, and a constant result never arrives."""
 _ROUGH_STAGES = STAGES[:3]
 _ALL_STAGES = STAGES[:-1]
 """The last would turn arguments into constants, which hides whether constants matter."""
@@ -43,7 +43,7 @@ class Finding:
     cause: Cause
     case: Case
     number: int
-    """Of the generated module that it was reduced from."""
+    """The number of the generated module that the finding was reduced from."""
     file: str
     message: str | None
     comparison: Comparison | None

@@ -60,7 +60,7 @@ class Hazard(NamedTuple):
 class Explored:
     tried: int = 0
     inconclusive: int = 0
-    """Those among them of which no output could be judged."""
+    """The tried cases of which no output could be judged."""
     skipped: int = 0
     declined: Counter[str] = field(default_factory=Counter)
     failures: list[Failure] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Explored:
     """How many modules were tried in spite of each hazard."""
 
     def add(self, other: Explored) -> None:
-        """Its counts."""
+        """Add another's counts to these."""
         self.tried += other.tried
         self.inconclusive += other.inconclusive
         self.skipped += other.skipped
@@ -143,7 +143,7 @@ def _together(oracle: Oracle, entries: Sequence[_Entry], found: Explored) -> Non
 
 
 def _alone(oracle: Oracle, number: int, case: Case, found: Explored) -> bool:
-    """Whether it fails."""
+    """Run one case by itself, and note the outcome in `found`. True if it fails."""
     start = time.monotonic()
     outcome = oracle.attempt(case)
     seconds = time.monotonic() - start

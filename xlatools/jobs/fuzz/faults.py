@@ -24,7 +24,7 @@ _LIBERTIES = {
 
 
 def is_declined(outcome: Outcome) -> bool:
-    """Whether the device says that it lacks something, or refuses the module before any pass."""
+    """True if the device says that it lacks something, or refuses the module before any pass."""
     return outcome.kind == "error" and bool(_DECLINED.search(outcome.message or ""))
 
 

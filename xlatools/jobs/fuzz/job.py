@@ -35,7 +35,7 @@ _BATCH = 12
 _DEVICE_SECONDS = 30.0
 _LEAST_REDUCING_SECONDS = 5.0
 _SHARE_FOR_LOOKALIKES = 0.05
-"""Of the time spent exploring, for reducing failures that may well be findings again."""
+"""The share of the time exploring that may go to reducing likely repeats of findings."""
 _MOST_WAITING = 200
 
 
@@ -50,7 +50,7 @@ class Plan:
 
     @cached_property
     def engines(self) -> Sequence[Engine]:
-        """Each process opens its own."""
+        """The engines, which each process opens for itself."""
         return Runner(self.options).engines
 
     def oracle(self) -> Oracle:

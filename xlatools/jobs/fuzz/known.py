@@ -52,7 +52,7 @@ class Step(NamedTuple):
         return text in self.instruction.attributes.get(key, "")
 
     def sources(self, positions: slice) -> list[Instruction]:
-        """These operands, and all that they are computed from."""
+        """The operands at these positions, and all that they are computed from."""
         return self.within.feeding(self.instruction.operands[positions])
 
     def is_constant(self, positions: slice = slice(None)) -> bool:
@@ -70,9 +70,9 @@ class Known(NamedTuple):
     kinds: str = "mismatch"
     needs_pass: str | None = None
     says: str = ""
-    """A pattern for its error."""
+    """A pattern for the fault's error message."""
     gives_nan: bool = False
-    """Whether every wrong element that it causes is NaN or infinite."""
+    """True if every wrong element that the fault causes is NaN or infinite."""
 
     def is_in(self, jaxlib: str) -> bool:
         """A fault lasts from its first release to its last, and on if the last is the newest tried."""

@@ -49,7 +49,7 @@ class Donor(NamedTuple):
 
     @staticmethod
     def of(file: str, module: Module, opcodes: Sequence[str] = ()) -> Donor:
-        """With `opcodes`, pieces end only at those."""
+        """A module prepared for mutation. With `opcodes`, pieces end only at those."""
         module = portable(module, Target("reference"))
         module = inline.without_plumbing(inline.inlined(module))
         dropped = {*ANNOTATIONS, *_PROMISES}
@@ -73,7 +73,7 @@ class Donor(NamedTuple):
 
 
 def read_donors(paths: Sequence[str], opcodes: Sequence[str]) -> list[Donor]:
-    """Those of the files and dump folders that have something to mutate."""
+    """The modules in these files and dump folders that have something to mutate."""
     files = [read_found(found, Selection()) for found in find_modules(paths, Selection())]
     donors = [Donor.of(loaded.file, loaded.valid_module(), opcodes) for loaded in files]
     if paths and not any(donor.roots for donor in donors):
@@ -83,7 +83,7 @@ def read_donors(paths: Sequence[str], opcodes: Sequence[str]) -> list[Donor]:
 
 
 def _is_opaque(computation: Computation, x: Instruction, context: Context) -> bool:
-    """Whether it has no result, or no sure one, on one device and on other arguments."""
+    """True if the instruction has no certain result on one device with other arguments."""
     if x.is_elided or not all(leaf.is_array and leaf.is_static for leaf in x.shape.leaves()):
         return True
     op = op_in(computation, x, context)

@@ -56,7 +56,7 @@ class Source:
         return Case(module, arguments)
 
     def _spans_devices(self, random: Random, rules: Sequence[Rule]) -> bool:
-        """Whether the module is to have collectives of its own, and no shardings."""
+        """True if the module is to have collectives of its own, and no shardings."""
         spanning = [rule.spans_devices for rule in rules]
         if self.partitions == 1 or self.donors or not any(spanning):
             return False

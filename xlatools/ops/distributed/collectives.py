@@ -217,7 +217,7 @@ class Collective(_Spanning):
         self.stop_on_faults()
 
     def check_grid(self, grid: Grid) -> None:
-        """Raises OpError unless it can run on these devices."""
+        """Raises OpError unless the collective can run on these devices."""
         key, noun, count = self.groups_key, self.ids.noun, self.ids.count(grid)
         named = {i for group in self.groups for i in group}
         fix = f"set {'num_partitions' if noun == 'partition' else 'replica_count'} in the header"

@@ -42,17 +42,17 @@ class Spread:
 
     @property
     def is_global(self) -> bool:
-        """Whether its shapes are those of whole arrays, and not of one partition's shards."""
+        """True if the module's shapes are those of whole arrays, and not of shards."""
         return self.partitioner is not None
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is an ordinary module for one device."""
+        """True for an ordinary module on one device."""
         return self.devices == 1 and not self.is_global
 
     @property
     def holders(self) -> Grid:
-        """Those that take arguments and give outputs of their own."""
+        """The devices that take arguments and give outputs of their own."""
         return Grid(self.replicas) if self.is_global else self.grid
 
     @property

@@ -23,13 +23,13 @@ class Routine(NamedTuple):
     operands: int
     results: int
     cost: float
-    """Its FLOPs for an n by n matrix, over n cubed."""
+    """The routine's FLOPs for an n by n matrix, over n cubed."""
     in_place: bool = True
-    """Whether the first result has the shape of the first operand."""
+    """True if the first result has the shape of the first operand."""
     matrix: int = 0
     """The position of the operand whose leading dimensions are the batch."""
     options: Mapping[str, str | None] = {}
-    """Its keys in `backend_config`, each with the letters that it knows if it takes a letter."""
+    """The routine's keys in `backend_config`, each with its known letters if it takes one."""
 
     name: str = ""
 
@@ -219,7 +219,7 @@ def routine_for(target: str) -> tuple[Routine, DType | None] | None:
 
 
 def is_column_major(call: Instruction) -> bool:
-    """Whether it hands over its matrices as LAPACK reads them. One that does not say is taken to."""
+    """True unless the call's layout constraints give a matrix in another order than LAPACK's."""
     constraints = call.attributes.get("operand_layout_constraints", "")
     arrays = re.findall(r"\[([\d,]+)\]\{([\d,]+)", constraints)
     rank = max((dims.count(",") + 1 for dims, _ in arrays), default=0)

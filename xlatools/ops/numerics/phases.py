@@ -21,7 +21,7 @@ def other_schur_form(
 def other_singular_vectors(
     generator: np.random.Generator, u: Array, vt: Array
 ) -> tuple[Array, Array]:
-    """Those past the shorter side of the matrix may be any basis of their space."""
+    """Other valid singular vectors: new phases, and a new basis past the matrix's shorter side."""
     count = min(u.shape[-1], vt.shape[-2])
     phases = _phases(generator, u, count)[..., None, :]
 
@@ -35,7 +35,7 @@ def other_singular_vectors(
 
 
 def _phases(generator: np.random.Generator, matrices: Array, count: int) -> Array:
-    """So many for each matrix. Signs are often all flipped, so that a few draws change each one."""
+    """`count` random phases for each matrix. Often all signs flip, so a few draws change each."""
     dims = (*matrices.shape[:-2], count)
     if matrices.dtype.kind == "c":
         return np.asarray(np.exp(2j * np.pi * generator.random(dims)))

@@ -1,4 +1,4 @@
-"""Whether factors are right: by how well they give their matrix back, and how orthogonal they are.
+"""Judging factors by how well they give their matrix back, and how orthogonal they are.
 
 Factors can be far from the reference's and yet right, since close eigenvalues mix their vectors.
 Each test takes a batch in double precision, and holds each matrix to its own norm.
@@ -23,7 +23,7 @@ class Residuals:
         self.epsilon, self.config, self.given = epsilon, config, given
 
     def test_for(self, routine: str) -> Callable[..., bool] | None:
-        """It takes the matrix, and then the routine's results."""
+        """A routine's test, which takes the matrix and then the routine's results."""
         return getattr(self, "gesdd" if routine == "gesvd" else routine, None)
 
     def is_near(self, x: Array, y: Array, scale: Any = None) -> bool:
@@ -88,7 +88,7 @@ class Residuals:
         return self.is_orthonormal(u) and self.is_orthonormal(v) and self.is_near(*pair)
 
     def gees(self, a: Array, form: Array, vectors: Array, *rest: Array) -> bool:
-        """Its eigenvalues are left to the usual comparison."""
+        """Tests the Schur form and vectors. The eigenvalues are left to the usual comparison."""
         if letter(self.config, "mode", "V") != "V" or any(self.given[2:-2]):
             return False
         below = np.tril(form, -1 if a.dtype.kind == "c" else -2)

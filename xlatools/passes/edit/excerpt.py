@@ -55,7 +55,7 @@ def exposing(module: Module, names: Sequence[str]) -> Module:
 
 
 def results(computation: Computation) -> list[str]:
-    """The instructions that its root gathers, through tuples of any depth."""
+    """The instructions that the root gathers, through tuples of any depth."""
     found, seen, stack = [], set(), [computation.root]
     while stack:
         instruction = stack.pop()

@@ -34,7 +34,7 @@ def entrances(computation: Computation) -> list[str]:
 
 
 def local_computations(module: Module) -> set[str]:
-    """Those that run inside a region."""
+    """The computations that run inside a manual region."""
     called = [
         callee
         for computation in module.computations.values()
@@ -64,7 +64,7 @@ def outside_regions(module: Module) -> set[int]:
 
 
 def regions_are_whole(module: Module) -> bool:
-    """Whether shards come only from entrances and go only to exits. XLA aborts if they do not."""
+    """True if shards come only from entrances and go only to exits. XLA aborts if they do not."""
     return all(map(_is_whole, module.computations.values()))
 
 

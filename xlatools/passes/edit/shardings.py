@@ -23,7 +23,7 @@ Shardings = Mapping[str, Sequence[str | None]]
 
 
 def shardings_in(computation: Computation, propagated: Shardings | None = None) -> Shardings:
-    """Those that are declared, or else propagated, or else those of a tuple's elements."""
+    """Each instruction's shardings: declared, or else propagated, or else a tuple's elements'."""
     found: dict[str, Sequence[str | None]] = {}
     for x in computation:
         if any(declared := leaf_shardings(x)):
@@ -96,7 +96,7 @@ def is_sharded(x: Instruction) -> bool:
 
 
 def only_shards(x: Instruction) -> bool:
-    """Whether it is a call that constrains a sharding, or an edge of a manual region."""
+    """True for a call that constrains a sharding, or is an edge of a manual region."""
     return x.target.startswith(("Sharding", "xla.sdy.", *ENTERING, *LEAVING))
 
 
@@ -115,7 +115,7 @@ def droppable_shardings(module: Module) -> list[tuple[str, str]]:
 
 
 def without_shardings(module: Module, keys: Collection[tuple[str, str]] | None = None) -> Module:
-    """Without those of these instructions; by default without any, and without Shardy's meshes."""
+    """The module without these instructions' shardings; by default, without any or Shardy's meshes."""
     if keys is None:
         header = {k: text for k, text in module.attributes.items() if "xla.sdy." not in text}
         return replace(each_instruction(module, _unsharded), attributes=header)

@@ -130,7 +130,7 @@ def without_state(
 
 
 def cropped(array: Array, shape: Shape, *, from_end: bool = False) -> Array:
-    """Its first elements along each dimension, or its last."""
+    """The array's first elements along each dimension, or its last."""
     turned = np.flip if from_end else np.asarray
     return np.array(turned(turned(array)[tuple(map(slice, shape.dims))]))
 

@@ -9,7 +9,7 @@ from xlatools.shapes import Shape
 
 
 def side_by_side(modules: Sequence[Module]) -> Module:
-    """It takes the parameters of each in turn, and gives a tuple of their results.
+    """One module that takes the parameters of each in turn, and gives a tuple of their results.
 
     It has the header of the first, which must not speak of that module's signature.
     """

@@ -56,7 +56,7 @@ class Trace:
     def __init__(
         self, module: Module, cuts: Collection[Key], trips: Callable[[Key], range]
     ) -> None:
-        """`trips` gives those of a loop that are recorded."""
+        """`trips` gives the trips of a loop that are recorded."""
         self._scope, self._cuts, self.trips = Scope(module), cuts, trips
         self._traced: dict[str, Computation] = {}
         self.entries: dict[Key, Entry] = {}

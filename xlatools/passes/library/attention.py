@@ -45,7 +45,7 @@ class Mask(NamedTuple):
     right: int | None = None
     """How far a query sees to either side of the diagonal. A causal mask has `right` 0."""
     is_bottom_right: bool = False
-    """Whether the diagonal joins the ends of the two sequences, instead of their starts."""
+    """True if the diagonal joins the ends of the two sequences, instead of their starts."""
 
     def key_ranges(self, b: Builder, batch: int, queries: int, keys: int) -> _Arrays:
         """The `first` and the `last` key of each query. The last is the less if it has none."""
@@ -101,7 +101,7 @@ class Attention(NamedTuple):
     scale: float
     mask: Mask
     bias: Node | None = None
-    """Of (batch, head, query, key), where a size of 1 is broadcast."""
+    """The bias's axes are (batch, head, query, key), and a size of 1 is broadcast."""
     sinks: Node | None = None
     """For each head, one more score, which has no value."""
     no_statistic: float = -inf

@@ -88,11 +88,11 @@ class Entry(NamedTuple):
     native: tuple[str, ...]
     """The platforms that run the call themselves, and so get it unexpanded."""
     is_sharding: bool
-    """Whether the partitioner needs the call."""
+    """True if the partitioner needs the call."""
     is_marker: bool
-    """Whether it computes nothing, whatever its options."""
+    """True if the call computes nothing, whatever its options."""
     allocates: bool
-    """Whether a device leaves its result undefined, where the expansion gives zeros."""
+    """True if a device leaves the call's result undefined, where the expansion gives zeros."""
     flops: Callable[[Call], int] | None
     """The arithmetic of a variant that `expand` refuses; 0 if that is not known either."""
 

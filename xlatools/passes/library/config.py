@@ -84,7 +84,7 @@ class Config:
         return self.section(key) if key in self else self
 
     def ignore(self, *keys: str) -> None:
-        """These change no value."""
+        """Mark as read the options that change no value."""
         for key in keys:
             self._unread.pop(key, None)
 

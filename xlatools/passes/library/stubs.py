@@ -34,7 +34,7 @@ class Signature(NamedTuple):
         return takes_same and _arrays(self.result) == _arrays(other.result)
 
     def passes(self, positions: Sequence[int]) -> bool:
-        """Whether these operands hold the arrays of the result."""
+        """True if these operands hold the arrays of the result."""
         if any(position >= len(self.operands) for position in positions):
             return False
         return _arrays(*(self.operands[i] for i in positions)) == _arrays(self.result)
@@ -53,7 +53,7 @@ class Site(NamedTuple):
     call: Instruction
     signature: Signature
     name: str
-    """As the user knows it: for an asynchronous call, that of its start."""
+    """The name that the user knows: for an asynchronous call, that of its start."""
 
 
 def with_plain_calls(module: Module) -> tuple[Module, list[Site]]:

@@ -50,7 +50,7 @@ class Libraries(NamedTuple):
 
     platform: str = "reference"
     kernels: Collection[str] | None = None
-    """The targets that it has registered, if that is known."""
+    """The targets that the engine has registered, if that is known."""
     backend: str = ""
     """For a GPU, jax's name for its vendor's plugin."""
     keeps_sharding: bool = False

@@ -72,7 +72,7 @@ def _tilings(shape: Shape) -> Iterator[_Tiling]:
 
 
 def _same_tiling(source: list[_Tiling], result: list[_Tiling]) -> bool:
-    """Whether untiling would just undo the tiling."""
+    """True if untiling would just undo the tiling."""
     return [step[1:] for step in source] == [step[1:] for step in result]
 
 

@@ -6,7 +6,7 @@ from math import log
 from xlatools.builder import Builder, Node
 
 _HUGE = 2.0**28
-"""Above it, adding 1 to a square changes nothing, and the square might overflow."""
+"""Above this, adding 1 to a square changes nothing, and the square might overflow."""
 
 
 def _cosine_of(b: Builder, sine: Node) -> Node:

@@ -30,7 +30,7 @@ _HARMLESS_IN_HEADER = frozenset(
         "replica_count",
     }
 )
-"""These go only if they ask for nothing."""
+"""Header keys that a translation drops only if they ask for nothing."""
 
 _REMOVED_ANYWAY = ("copy", "constant", "domain")
 """A compiler's first passes remove or fold these, and what they are rewritten as."""

@@ -48,13 +48,13 @@ class Target:
     keep_metadata: bool = False
     keep_sharding: bool = False
     kernels: frozenset[str] | None = None
-    """The custom calls that it has registered; None if that is not known."""
+    """The custom calls that the target has registered; None if that is not known."""
     backend: str = "cuda"
     """For a GPU, jax's name for its vendor's plugin."""
     fills_buffers: bool = False
-    """Whether memory that is yet to be written must hold zeros, as it does in the reference."""
+    """True if memory that is yet to be written must hold zeros, as it does in the reference."""
     keeps_kernels: bool = False
-    """Whether Pallas kernels stay, although it is no TPU."""
+    """True if Pallas kernels stay unexpanded, although the target is no TPU."""
 
     @property
     def libraries(self) -> Libraries:

@@ -27,7 +27,7 @@ NAMED_SINCE = (0, 12)
 
 
 def without_named_shardings(module: Module) -> Module:
-    """Those of parameters, results, constraints and manual regions stay. The rest follow."""
+    """In Shardy's older form. Only parameters, results, constraints and regions keep shardings."""
     if not any("mesh[" in i.attributes.get("sharding", "") for i in module.instructions()):
         return module
     meshes: dict[Mesh, str] = {}
@@ -107,7 +107,7 @@ def _of(x: Instruction, home: Computation) -> list[Named]:
 
 
 def _with(instruction: Instruction, shardy: dict[str, str] | None) -> Instruction:
-    """With these attributes of Shardy's in place of its `sharding`."""
+    """The instruction with these attributes of Shardy's in place of its `sharding`."""
     attributes = {key: text for key, text in instruction.attributes.items() if key != "sharding"}
     if shardy:
         pairs = ",".join(f"xla.sdy.{key}={quote(text)}" for key, text in shardy.items())

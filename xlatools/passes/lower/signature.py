@@ -38,7 +38,7 @@ def _paths(count: int) -> list[Path]:
 
 
 def with_plain_signature(module: Module) -> Module:
-    """Each array keeps its sharding, its layout and its donation."""
+    """The module with only static arrays as ports. Each keeps its sharding, layout and donation."""
     if has_plain_signature(module):
         return module
     entry = module.entry

@@ -72,7 +72,7 @@ class Theme(NamedTuple):
 
 
 class Growth(Site):
-    """At depth 0 it may add parameters. Deeper down, new operands are constants."""
+    """A computation being grown. At depth 0 new operands may be parameters; deeper, constants."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class Growth(Site):
         """What rules may use, the latest last."""
         self.results: list[Node] = []
         self.domains: dict[str, Domain] = {}
-        """Of the parameters that it added."""
+        """The domains of the parameters that were added."""
 
     def grow(self, steps: int) -> None:
         rules = list(filter(self.allows, self.theme.rules))
@@ -232,7 +232,7 @@ class Growth(Site):
 
 class Generated(NamedTuple):
     module: Module
-    """Some of its instructions and parameters may be unused."""
+    """The module, of which some instructions and parameters may be unused."""
     domains: Mapping[str, Domain]
     """What the rules ask of parameters, by name."""
 

@@ -97,7 +97,7 @@ class Site(ABC):
         return tuple(self.pick(self.sizes) for _ in range(rank))
 
     def few_dims(self, least_rank: int = 0, most_rank: int = 2) -> Dims:
-        """Small ones, to go beside those of an operand."""
+        """Small dimensions, to go beside those of an operand."""
         return tuple(self.pick(SMALL_SIZES) for _ in range(self.between(least_rank, most_rank)))
 
     def part(self, size: int) -> int:

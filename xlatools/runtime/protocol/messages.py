@@ -72,7 +72,7 @@ class Software(NamedTuple):
     jaxlib: str
     python: str
     folder: str
-    """Where its jaxlib really lies, which tells two environments from two names for one."""
+    """The real folder of jaxlib, which tells two environments from two names for one."""
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,11 @@ class Device:
     software: Software
     process: int = 0
     memory: int | None = None
-    """In bytes, where it is known."""
+    """The device's memory in bytes, if that is known."""
     kernels: frozenset[str] = frozenset()
     """The custom calls that are known to be registered for it."""
     backend: str = ""
-    """jax's name for its plugin, such as "cuda" or "rocm" where the platform is "gpu"."""
+    """jax's name for the plugin, such as "cuda" or "rocm" where the platform is "gpu"."""
 
     @property
     def jaxlib_release(self) -> tuple[int, ...]:
@@ -106,7 +106,7 @@ class Member:
     index: int
     processes: int
     accelerator: int | None = None
-    """Which of its machine's GPUs it takes. Without a number, it takes them all."""
+    """Which of the machine's GPUs the process takes. Without a number, it takes them all."""
 
     @property
     def loopback_host(self) -> str | None:
@@ -140,7 +140,7 @@ class Program:
     donated: frozenset[int] = frozenset()
     """The parameters whose arguments a run consumes."""
     targets: frozenset[str] = frozenset()
-    """The custom calls that it makes."""
+    """The targets of the program's custom calls."""
     callbacks: int = 0
     """One more than the highest index of a host callback."""
     listener: int | None = None
@@ -263,7 +263,7 @@ class Run(Request[list[list[Array]]]):
     program: Program
     arguments: Sequence[Sequence[Array]]
     keep: bool = False
-    """Whether the program is likely to run again, so that its executable is worth keeping."""
+    """True if the program is likely to run again, so that its executable is worth keeping."""
 
 
 class TakeReports(Request[list[Array]]):
@@ -327,7 +327,7 @@ class ReadKernel(Request[Kernel | str]):
     needs_backend = False
     body: bytes
     locations: bytes
-    """Empty if they are in the body."""
+    """The kernel's locations; empty if they are in the body."""
 
 
 class StripKernel(Request[bytes | str]):
@@ -358,7 +358,7 @@ HANDLES = count()
 
 
 class Release(Request[int]):
-    """Free these, and say how many objects are left."""
+    """Free the objects of these numbers, and say how many are left."""
 
     numbers: Sequence[int]
 

@@ -29,11 +29,11 @@ class Port(NamedTuple):
     layout: str | None = None
     """An order of dimensions such as `{0,1}`. Without one, the device chooses."""
     memory_kind: str | None = None
-    """Such as `pinned_host`, if it is not in the device's own memory."""
+    """A memory kind such as `pinned_host`, if the array is not in the device's own memory."""
     is_donor: bool = False
-    """Whether the compiler may use the argument's memory for any result."""
+    """True if the compiler may use the argument's memory for any result."""
     is_open: bool | None = None
-    """Whether the partitioner chooses its sharding. With None, it does unless one is given."""
+    """True if the partitioner chooses the sharding. With None, it does unless one is given."""
 
 
 class Hlo(NamedTuple):
@@ -65,10 +65,10 @@ class Parameter(NamedTuple):
     """One of the main function's. What is no tensor has no `dims`."""
 
     element_type: str
-    """As MLIR writes it."""
+    """The element type as MLIR writes it."""
     dims: tuple[Dim, ...] | None
     path: str | None = None
-    """Its name in the source program."""
+    """The parameter's name in the source program."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Quantisation:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None
-    """Each index along it has its own scale and zero point. With None, there is one of each."""
+    """The axis along which each index has its own scale and zero point. None for one of each."""
 
 
 class Converted(NamedTuple):
@@ -93,13 +93,13 @@ class Converted(NamedTuple):
     result_paths: tuple[str | None, ...] = ()
     module_attributes: Mapping[str, str] = {}
     takes_platform: bool = False
-    """Whether it was exported for several platforms, of which one was chosen."""
+    """True if the code was exported for several platforms, of which one was chosen."""
     ignored: tuple[str, ...] = ()
     """The attributes of unknown dialects, which were left out."""
     ports: tuple[Sequence[Port], Sequence[Port]] = (), ()
-    """Those of the parameters, and those of the results."""
+    """The parameters' ports, and the results'."""
     jaxlib: str = ""
-    """The release that read it."""
+    """The release that read the code."""
     quantised: Mapping[str, Quantisation] = {}
     """The parameters and results that are storage integers, by names such as `parameter 0`."""
     samples: str | None = None

@@ -20,7 +20,7 @@ class Chip:
     platform: str
     name: str
     known_as: str
-    """What the compiler calls it."""
+    """The compiler's name for the chip."""
     gibibytes: int
     """The memory of one device, roughly. A compile reports the exact figure."""
     topology: str = ""

@@ -69,7 +69,7 @@ def send(descriptor: int, message: object, deadline: float | None = None) -> Non
 def ready(
     descriptors: Iterable[int], deadline: float | None, event: int = select.POLLIN
 ) -> list[int]:
-    """Wait until some of them can be read, or are closed. Raises TimeoutError."""
+    """Wait until some descriptors can be read, or are closed. Raises TimeoutError."""
     waiting = select.poll()
     for descriptor in descriptors:
         waiting.register(descriptor, event)

@@ -57,7 +57,7 @@ def run(caller: Link, call: dict[str, Any], program: Program, conditions: Condit
 
 
 def _exit_status(program: Program) -> int:
-    """Run it, and do what Python does at exit."""
+    """Run the program, and do what Python does at exit."""
     status = 0
     try:
         program(sys.argv[1:])

@@ -20,7 +20,7 @@ from xlatools.text import shortened
 class Server:
     pid: int
     refusal: str | None = "it does not answer"
-    """Why it would not serve this process."""
+    """Why the server would not serve this process."""
     python: str | None = None
     jax: str | None = None
     idle_seconds: float | None = None

@@ -46,7 +46,7 @@ class Folder:
         os.close(self.descriptor)
 
     def address(self, name: str) -> str:
-        """It is short, as a socket's must be, and it stays in the folder that was checked."""
+        """A socket's path, which is as short as it must be, and stays in the checked folder."""
         return f"/proc/self/fd/{self.descriptor}/{name}"
 
     def addresses(self) -> list[str]:

@@ -37,7 +37,7 @@ class Listener:
             signal.signal(number, self._on_signal)
 
     def serve(self) -> None:
-        """Until it is stopped, stale or idle. Calls that are running then finish without it."""
+        """Serve until stopped, stale or idle. Calls that are running then finish by themselves."""
         try:
             while not self._is_ending:
                 left = (

@@ -8,7 +8,7 @@ from xlatools.runtime.worker import backend, executable, peers
 
 
 def _table() -> Iterator[tuple[type, Callable[..., object]]]:
-    """It is read only as far as a request needs, so the later modules load on first use."""
+    """Each request type with its handler. It is read lazily, so later modules load on first use."""
     yield messages.Start.handled_by(backend.start)
     yield messages.ListDevices.handled_by(backend.list_devices)
     yield messages.ListFailures.handled_by(backend.list_failures)

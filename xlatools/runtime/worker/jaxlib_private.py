@@ -252,7 +252,7 @@ def as_jax(array: Any) -> Any:
 
 
 def values_of(array: Any) -> Array | None:
-    """None where only jax can read them, as for bf16 with an older jaxlib."""
+    """The array's values; None where only jax can read them, as for bf16 with an older jaxlib."""
     with suppress(BufferError):
         return np.asarray(memoryview(array))
     return array._to_np_array_did_copy()[0] if hasattr(array, "_to_np_array_did_copy") else None
@@ -281,7 +281,7 @@ def jaxlib_version() -> str:
 
 
 def plugin_name(client: Any) -> str:
-    """The name that its backend is registered by: "cuda" or "rocm", where its platform is "gpu"."""
+    """The name that a client's back end is registered by, such as "cuda" for the platform "gpu"."""
     from jax.extend.backend import backends
 
     return str(next((name for name, each in backends().items() if each is client), client.platform))
@@ -392,7 +392,7 @@ def cluster_store() -> Any:
 
 
 def keep_cpu_collectives_on(host: str) -> None:
-    """By default they listen on the address of this machine's name, which others can reach."""
+    """Bind CPU collectives to this host. The default is the machine's name, which others can reach."""
     from jax._src import xla_bridge
 
     def make_client() -> Any:

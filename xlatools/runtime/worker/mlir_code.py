@@ -23,7 +23,7 @@ def module_of(state: State, code: Hlo | StableHlo) -> Any:
 
 
 def ports_of(module: Any, code: Hlo | StableHlo) -> tuple[list[Port], list[Port]]:
-    """Those of the parameters and of the results. Each says whether its sharding is open."""
+    """The parameters' ports and the results'. Each says whether its sharding is open."""
     found = mlir_reading.Main(module).ports
     asked = (code.parameters, code.results) if isinstance(code, Hlo) else ((), ())
     for ports, wishes in zip(found, asked, strict=True):

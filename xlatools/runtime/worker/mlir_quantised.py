@@ -254,7 +254,7 @@ def _accumulators(op: Any) -> list[Any]:
 
 
 def _rewrite(op: Any, operands: list[Any], results: list[Any], accumulators: list[Any]) -> None:
-    """The types are those that the operation had."""
+    """Rewrite an operation for storage integers, given the types that it had before."""
     name = _name(op)
     if name in _ARITHMETIC:
         with ir.InsertionPoint(op):

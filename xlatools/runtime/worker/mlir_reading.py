@@ -118,7 +118,7 @@ class Main(Function):
 
     @property
     def ports(self) -> tuple[list[Port], list[Port]]:
-        """Those of the parameters, and those of the results."""
+        """The parameters' ports, and the results'."""
         return list(map(_port, self.argument_attributes)), list(map(_port, self.result_attributes))
 
     def fix_platform(self, index: int) -> bool:

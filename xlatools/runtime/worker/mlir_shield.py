@@ -27,7 +27,7 @@ _SIZES_FROM = {
     "rng": 2,
     "set_dimension_size": 1,
 }
-"""From this operand on they take sizes, which HLO needs as attributes: those must be folded."""
+"""For each op, its first operand that is a size. HLO needs sizes as attributes, so they must fold."""
 
 _COMPLEX_OPCODES = {
     "stablehlo.exponential": "exponential",

@@ -34,7 +34,7 @@ class Reduction:
     case: Case
     failure: str
     outcome: Outcome | None
-    """Of the small case; None if a command judged it."""
+    """The small case's outcome; None if a command judged it."""
     instructions_before: int
     trials: int
     ending: Ending
@@ -43,9 +43,9 @@ class Reduction:
     """None if the small case is not sharded, or cannot be judged on one partition."""
     notes: tuple[Note, ...] = ()
     expected: str | None = None
-    """The file with its expected outputs, if only those tell that it fails."""
+    """The file with the expected outputs, if only those tell that the case fails."""
     arguments_file: str | None = None
-    """Where its arguments go, if not beside it."""
+    """Where the arguments go, if not beside the module."""
 
     @property
     def arguments(self) -> str | None:

@@ -139,7 +139,7 @@ def open_control_flow(search: Search) -> None:
 
 
 def _editable(search: Search) -> Iterator[str]:
-    """Combiners stay as they are while results count: another one might not be associative."""
+    """The computations to edit. Combiners stay while results count: edits may break associativity."""
     module = search.module
     computations = inline.stepped_through(module)
     if not search.test.judges_values:
@@ -244,7 +244,7 @@ def shrink_dimensions(search: Search) -> None:
         return guard.attempt(replace(search.case.with_module(module), arguments=arguments))
 
     def equal_ones(size: int, new: int, near: int) -> shrink.Sizes:
-        """Sizes just below go down by as much, as those of slices must."""
+        """A rule that takes `size` to `new`. Sizes just below go down by as much, as slices' must."""
         return lambda x, axis, n: max(n - size + new, 1) if 0 <= size - n <= near and n else n
 
     def one_axis(name: str, at: int, new: int) -> shrink.Sizes:

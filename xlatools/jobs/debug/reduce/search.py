@@ -28,7 +28,7 @@ class Test(Protocol):
     """What counts as the failure."""
 
     judges_values: bool
-    """Whether it compares results, which then must stay defined."""
+    """True if the test compares results, which then must stay defined."""
 
     def shown_by(self, case: Case) -> Case | None:
         """The case, in the form in which it shows the failure; None if it does not."""
@@ -37,7 +37,7 @@ class Test(Protocol):
         """The right values of instructions of the entry. Raises EngineError."""
 
     def shardings(self, case: Case) -> Shardings:
-        """Those of the instructions of the entry."""
+        """The shardings of the entry's instructions."""
 
 
 class OutOfTime(Exception):
@@ -67,7 +67,7 @@ class Search:
         return self.case.module
 
     def fails(self, case: Case) -> bool:
-        """Whether it is valid and shows the failure. If it is smaller too, the search moves on."""
+        """True if the case is valid and shows the failure. The search moves to a smaller one."""
         if time.monotonic() > self.deadline:
             raise OutOfTime
         digest = _digest(case)
@@ -86,7 +86,7 @@ class Search:
         return self._known[digest]
 
     def attempt(self, case: Case | None) -> bool:
-        """Whether the search moved on to it."""
+        """Try a case. True if the search moved to it."""
         before = self.case
         if case is not None and self.is_smaller(case):
             self.fails(case)

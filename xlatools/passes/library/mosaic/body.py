@@ -83,7 +83,7 @@ class Body:
         self.memory, self.checker, self._uses, self._grid = memory, memory.checker, uses, grid
         self._values: dict[int, Any] = {}
         self._semaphores: list[Buffer] = []
-        """Those that the open blocks have allocated."""
+        """The semaphores that the open blocks have allocated."""
         self._signalled: dict[Buffer, SourceLine | None] = {}
         """For semaphores, the last line that signals one or starts a copy on one."""
 
@@ -368,7 +368,7 @@ def _bytes_in(b: Region, view: View) -> Number:
 
 
 def _state_for(b: Region, semaphore: View) -> Node:
-    """Of an element that waits for this semaphore. If two share one, a race may go unseen."""
+    """The state of an element that waits for this semaphore. If two share one, a race may hide."""
     number: Number = semaphore.buffer.origin
     for start, size in zip(semaphore.window.starts, semaphore.base.dims, strict=True):
         number = b.arithmetic("add", b.arithmetic("multiply", number, size), start)

@@ -41,7 +41,7 @@ class Site(NamedTuple):
     kernel: str
     line: SourceLine | None
     text: str
-    """What it found. For a fault, `{}` stands for the value that was wrong."""
+    """What the check found. For a fault, `{}` stands for the value that was wrong."""
     origin: int | None = None
     """The number of the undefined memory that it reads; None for a fault."""
 
@@ -65,7 +65,7 @@ class Checks:
     origins: int = 0
 
     def findings(self, report: Sequence[int]) -> Iterator[Finding]:
-        """Of one run of a kernel: its first fault, and a read of each origin."""
+        """The findings of one run of a kernel: its first fault, and a read of each origin."""
         fault, value, step, rank, *rest = report
         if fault != _NONE:
             position: list[int] = []
@@ -91,7 +91,7 @@ class Checker:
     def __init__(self, checks: Checks, call: Instruction, kernel: str) -> None:
         self.checks, self._call, self._kernel = checks, call, kernel
         self.line: SourceLine | None = None
-        """Of the operation that is being translated."""
+        """The line of the operation that is being translated."""
         self.step: Number | None = None
         """The number of the grid's step; None after the last."""
         self._fault = [_unset() for _ in ("site", "value", "step")]
@@ -135,7 +135,7 @@ class Checker:
             self.fault(b, is_outside, text, x)
 
     def suspect(self, b: Region, is_read: Node, origin: int, text: str) -> None:
-        """Of an origin's reads, the first in the kernel's text is kept."""
+        """Record a possible read of undefined memory. Each origin keeps its first in the text."""
         first = self._reads.setdefault(origin, _unset())
         site = b.op("select", is_read, b.number(self._site(text, origin)), b.number(_NONE))
         b.set(first, b.op("minimum", b.get(first), site))

@@ -24,7 +24,7 @@ _SETTINGS = (
     *("internal_scratch_in_bytes", "input_memory_space_colors", "output_memory_space_colors"),
     *("output_memory_colors", "disable_bounds_checks", "skip_device_barrier", "has_communication"),
 )
-"""Of a kernel's own settings, those that change no value. Its body shows what it communicates."""
+"""The settings of a kernel that change no value. Its body shows what it communicates."""
 
 
 def called(b: Builder, call: Call, checks: Checks) -> list[Node]:
@@ -88,7 +88,7 @@ class _Grid:
         windows = ({},) * self._prefetched + function.get("window_params", ())
         first = next(iter(function.get("dimension_semantics", ())), "")
         self._is_split = "core_parallel" in first or ("parallel" in first and self._sizes[0] == 2)
-        """Whether each index of the grid's first axis has a core of its own."""
+        """True if each index of the grid's first axis has a core of its own."""
         function.ignore("function_type", "tpu.core_type", "arg_attrs")
         if unread := list(function.unread()):
             raise call.refusal(f"the meaning of its kernel's {listed(unread)} is not known")

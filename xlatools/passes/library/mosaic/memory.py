@@ -23,11 +23,11 @@ class Buffer:
     shape: Shape
     data: Variable
     origin: int
-    """The number of its undefined elements, for the checks."""
+    """The number by which the checks know the buffer's undefined memory."""
     states: Variable | None = None
     """A byte for each element, if the checks are on and any can be undefined."""
     awaits_copies: bool = False
-    """Whether an element can wait for a semaphore."""
+    """True if an element can wait for a semaphore."""
 
 
 class _Recast(NamedTuple):
@@ -45,12 +45,12 @@ class View:
     buffer: Buffer
     window: Window
     axes: tuple[int, ...]
-    """Those of the window that have not been squeezed."""
+    """The window's axes that have not been squeezed."""
     lengths: tuple[Node | None, ...]
     """For each axis of the window, its dynamic size. The window's own is then a bound."""
     recasts: tuple[_Recast, ...] = ()
     is_padded: bool = False
-    """Whether it was extended over the padding of its tiles."""
+    """True if the view was extended over the padding of its tiles."""
 
     @staticmethod
     def of(buffer: Buffer, recasts: tuple[_Recast, ...] = ()) -> View:
@@ -59,7 +59,7 @@ class View:
 
     @property
     def base(self) -> Shape:
-        """Of the array that the window is in."""
+        """The shape of the array that the window is in."""
         return self.recasts[-1].after if self.recasts else self.buffer.shape
 
     @property

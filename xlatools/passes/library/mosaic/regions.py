@@ -24,7 +24,7 @@ _MONOTONE: dict[str, Callable[[int, int], int]] = {
     "minimum": min,
     "maximum": max,
 }
-"""Their extremes lie where both operands are at an extreme."""
+"""Ops whose extremes lie where both operands are at an extreme."""
 
 _MOST_COPIED = 2**18
 """The elements of a variable that a `conditional` may assign. XLA may copy all of them each time,
@@ -36,7 +36,7 @@ _UNPLACED = ("constant", "get-tuple-element", "parameter", "tuple")
 @dataclass(eq=False)
 class Variable:
     initial: Callable[[Region], Node] | None = None
-    """Builds its value before the first assignment."""
+    """Builds the variable's value before the first assignment."""
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Region(Builder):
         self._parameter = scope.fresh("state", numbered=True) if outer else ""
         self._values: dict[Variable | str, Node] = {}
         self._assigned: dict[Variable, bool] = {}
-        """For each variable that it assigns, whether that outlives the region."""
+        """For each variable that the region assigns, whether that outlives the region."""
 
     # Nodes
 

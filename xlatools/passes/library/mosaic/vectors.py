@@ -278,7 +278,7 @@ def _repeat(b: Region, op: Reading, x: Node) -> Node:
 
 @rule("tpu.iota")
 def _iota(b: Region, op: Reading) -> Node:
-    """It counts through the given dimensions, the last one fastest."""
+    """An iota that counts through the given dimensions, the last one fastest."""
     dims = op.shape.dims
     first, *rest = op.axes("dimensions")
     count = b.iota(dims, first)

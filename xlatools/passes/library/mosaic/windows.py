@@ -26,12 +26,12 @@ class Window(NamedTuple):
         return Window((0,) * len(dims), dims)
 
     def doubtful(self, b: Region, dims: Dims) -> list[int]:
-        """The axes on which it is not known to lie inside an array of these dimensions."""
+        """The axes on which the window is not known to lie inside an array of these dimensions."""
         ends = enumerate(zip(map(b.bounds, self.starts), self.sizes, dims, strict=True))
         return [axis for axis, ((low, high), size, n) in ends if low < 0 or high + size > n]
 
     def inside(self, b: Region, dims: Dims) -> Node | None:
-        """Which of its elements lie inside such an array; None if all do."""
+        """Which of the window's elements lie inside an array of these dimensions; None if all do."""
         tests = []
         for axis in self.doubtful(b, dims):
             start = b.broadcast(b.number(self.starts[axis]), self.sizes)
@@ -47,7 +47,7 @@ def all_of(b: Region, masks: Iterable[Node | None]) -> Node | None:
 
 
 def is_any(b: Region, x: Node) -> Node:
-    """Whether any element is true, or not zero."""
+    """A predicate that holds if any element is true, or not zero."""
     if x.shape.dtype is DType.PRED:
         return b.reduce(x, range(x.shape.rank), "or")
     return b.compare(b.reduce(x, range(x.shape.rank), "maximum"), "NE", 0)

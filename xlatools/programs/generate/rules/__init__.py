@@ -23,7 +23,7 @@ FAMILIES = sorted({rule.family for rule in RULES.values()})
 
 
 def rules_named(names: Sequence[str] = ()) -> list[Rule]:
-    """Those of these opcodes and families; by default, all."""
+    """The rules for these opcodes and families; by default, all."""
     for name in names:
         if name not in RULES and name not in FAMILIES:
             hint = f"give opcodes, or the families {listed(FAMILIES, len(FAMILIES))}"

@@ -13,7 +13,7 @@ _FACTORS = of_kinds(NUMBERS, 8)
 
 
 def _result_type(site: Site, dtype: DType) -> DType:
-    """That of the factors, or a wider one of their kind."""
+    """The factors' type, or a wider one of their kind."""
     if is_summable(dtype) and site.chance(0.7):
         return dtype
     return site.other_dtype(

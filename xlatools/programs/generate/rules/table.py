@@ -14,9 +14,7 @@ class Rule(NamedTuple):
     opcode: str
     family: str
     weight: float
-    """How often it is drawn. Opcodes with many forms and many rewrites get more, and those that
-    take long to compile get less.
-    """
+    """How often the rule is drawn: more for many forms and rewrites, less for a slow compile."""
     build: Build
 
     @property
