@@ -85,6 +85,8 @@ def test_a_case_has_a_key_for_each_option(path):
         "gather: {from: 'take.hlo:g'}, args: [[5, 6, 7], [2]], expect: 7",
         "gather: 'x[i]', args: ['f32[3,4]', 's32[2]'], check: true, json: {shape: 'f32[2,4]'}",
         "gather: {slice-sizes: [4], start_index_map: 0, check: true}, args: ['f32[3]', [0]], error: gather",
+        "gather: 'x[i, i]', args: [[[1, 2], [3, 4]], [1, 0]], expect: [4, 1]",
+        "scatter: 'x[i, 1] += u', args: [[[1, 2], [3, 4]], [1], 5], expect: [[1, 2], [3, 9]]",
         "matrix: diagonal, k: -1, args: [[[1, 2], [3, 4]]], expect: [3]",
         "module: log.hlo, inputs: positive, runs: 3, finite: true",
         "module: log.hlo, arg: {x: x.npy}, find-nan: true",
