@@ -1,6 +1,8 @@
 """The published schemas. The `cli` fixture and `spawn` check every other test's --json with them."""
 
 import json
+from functools import reduce
+from operator import getitem
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -37,6 +39,32 @@ def test_each_command_has_a_schema_and_each_schema_a_command(cli):
 def test_help_and_usage_errors_keep_to_the_schema(cli, path):
     assert cli(*path, "--json", "--help").json["text"].startswith("Example")
     assert cli(*path, "--json", "--no-such-option").rules == ["usage"]
+
+
+SCOPED = """ENTRY e {
+  x = bf16[64] parameter(0)
+  n = s64[1] constant({9007199254740993})
+  ROOT y = bf16[64] exponential(x), metadata={op_name="jit(f)/encoder/exp"}
+}"""
+GPU_REPORT = (
+    'Peak buffers:\n\tBuffer 1:\n\t\tSize: 3.81MiB\n\t\tOperator: op_name="jit(f)/mul" '
+    'source_file="m.py" source_line=7\n\t\tShape: f32[1000,1000]\n\t\t=======\n'
+)
+
+
+@pytest.mark.parametrize(
+    ("line", "stdin", "path"),
+    [
+        ("hlo run - --device reference --against f64", SCOPED, ("ranking", "scopes", 0, "scope")),
+        ("hlo run - --device reference --print n", SCOPED, ("printed", 0, "values", 0, "digits")),
+        ("hlo compile - --against f64", SCOPED, ("ranking", "instructions", 0, "error")),
+        ("shape scan -", GPU_REPORT, ("sources", 0, "source")),
+        ("worker status", "", ("folder",)),
+    ],
+    ids=["layers", "digits", "compile", "scan", "worker"],
+)
+def test_records_that_no_other_test_prints(cli, line, stdin, path):
+    assert reduce(getitem, path, cli(*line.split(), "--json", stdin=stdin).json)
 
 
 def test_a_group_gives_the_schema_of_its_default_command(cli):

@@ -25,11 +25,11 @@ environment:
   date?: string -- In ISO 8601, in UTC.
   system?: string -- The operating system, its release and the architecture.
   cpu?: string -- The processor.
-  cores?: integer -- Those that the process may use.
+  cores?: integer -- How many the process may use.
   device?: string
   kind?: string -- The kind of device.
   devices?: integer -- How many took part in a collective.
-  processes?: integer
+  processes?: integer -- How many the cluster has; otherwise 1.
   xla_flags?: string -- XLA_FLAGS.
   xlatools?: string -- Its version.
   python?: string -- Its version.

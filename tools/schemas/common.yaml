@@ -20,7 +20,7 @@ diagnostic:
   _about: An error or a warning.
   rule: string -- A stable name for the fault, such as gather.C21 or usage.
   message: string
-  file: string | null
+  file: string | null -- Null if the fault is in no file.
   line: integer | null -- Counted from 1, in the file as it was given or else in the argument at fault.
   column: integer | null -- Counted from 1.
   hint: string | null -- What would work. It advises only options that the command has.

@@ -78,8 +78,8 @@ extraction:
 
 campaign:
   _about: What the fuzzer tried and found.
-  modules_tried: integer -- Those that ran on the device.
-  inconclusive: integer -- Those among them that could not be judged.
+  modules_tried: integer -- The modules that ran on the device.
+  inconclusive: integer -- How many of them could not be judged.
   skipped: integer -- Modules that were likely to crash or hang again, or that the reference could not run.
   declined: declined_modules[]
   unreduced: integer -- Failures that looked like a finding, and were left.
@@ -102,7 +102,7 @@ finding:
   count: integer -- The number of failures that were traced to it.
   known: string | null -- The known fault or rewrite that it is a case of.
   repeats: xlatools.jobs.fuzz.causes.Repeats -- Whether it fails when it is run again.
-  opcodes: string[] -- Those that the failure needs.
+  opcodes: string[] -- The opcodes that the failure needs.
   instructions: integer -- The number in the reduced module.
   message: string | null -- What XLA said, if there is no result.
   comparison: comparison | null -- For a mismatch.

@@ -23,7 +23,7 @@ converted:
 graph:
   _about: A drawing of a module.
   nodes: integer -- The instructions that were drawn.
-  total_nodes: integer -- Those that there are to draw.
+  total_nodes: integer -- How many there would be without --max-nodes.
   cut: boolean -- Whether some were left out.
   text?: string -- Without --output, the graph in DOT.
   _with: written?
@@ -38,7 +38,7 @@ module_sizes:
   instructions: integer | null -- Null if no call was saved.
   argument_bytes: integer
   output_bytes: integer
-  stages: enum(before_optimizations, after_optimizations)[] -- Those that have files.
+  stages: enum(before_optimizations, after_optimizations)[] -- The stages that have files.
   executions: integer -- The number of runs whose arguments were recorded.
 
 compile_event:
@@ -105,7 +105,7 @@ stats:
   lower_bound_reasons: string[]
   scheduled: boolean -- Whether the module has the compiler's own order of instructions.
   peak_at: string -- The instruction at which memory peaks.
-  peak_buffers: buffer[] -- Those alive at the peak, the largest first; all, unless --top is given.
+  peak_buffers: buffer[] -- The buffers alive at the peak, the largest first; all, unless --top is given.
   advice: advice[]
   padding_bytes: integer
   padding: padded_buffers[] -- All, unless --top is given.
@@ -167,7 +167,7 @@ collective_totals:
 collective_part:
   bytes: integer -- Of its operands on one device, over all its runs.
   _with: origin
-  reshard: reshard | null
+  reshard: reshard | null -- The change of sharding that it makes, if that is known.
   constraint: string | null -- The file:line of the sharding constraint that it reshards to or from.
 
 collective:
@@ -175,7 +175,7 @@ collective:
   name: string
   opcode: string
   shape: string
-  groups: string | null -- Its groups of devices, as the module writes them.
+  groups: string | null -- Its replica_groups or source_target_pairs, as the module writes them.
   runs: integer -- How often it runs.
   result_bytes: integer -- Of its result on one device, over all its runs.
   axes: string[] -- The mesh axes along which its devices differ. Empty if their names are not known.
@@ -219,14 +219,14 @@ compilation:
   _about: A compiled module. XLA's own warnings are in `warnings`.
   _with: compile_summary, collectives
   fits: boolean -- Whether it fits in the memory of one device.
-  largest_buffers: buffer[] -- The largest of those alive at the peak.
+  largest_buffers: buffer[] -- The largest buffers alive at the peak.
   advice: advice[]
   output: string | null -- The saved file.
   text?: string | null -- Without --output, the optimised module, or null if the compiler gave up.
   profile?: compile_phase[] -- With --profile, the longest first.
   profile_causes?: slow_compile_cause[] -- With --profile.
   passes?: pass[] -- With --passes or --passes-dir.
-  passes_folder?: string | null -- The folder that --passes-dir named.
+  passes_folder?: string | null -- The folder with the passes' files.
   comparison?: verdict -- With --against.
   first_wrong_pass?: pass | null -- With --against.
   ranking?: error_ranking -- With --against f64.

@@ -8,9 +8,6 @@ run:
     one, else the first. Null if there are none.
   comparisons: verdict[] -- One for each of --against, --expect and a recorded result, and for each
     device that has arrays of its own.
-  replica_count?: integer -- With several devices.
-  num_partitions?: integer -- With several devices.
-  replicas?: output[][] -- Each device's outputs, if devices have arrays of their own.
   ranking?: error_ranking -- With --against f64.
 
 emitted:
@@ -34,7 +31,7 @@ comparison:
 
 verdict:
   _about: How one device's outputs compare with another source.
-  against: string -- What they were compared with, such as a device, a file, or `recorded`.
+  against: string -- What they were compared with, such as a device, `expected` or `recorded`.
   replica?: integer -- Which device, where devices have arrays of their own.
   _with: comparison
 
@@ -89,8 +86,8 @@ layer_error:
 
 audit:
   _about: A check of each of the device's inner values against the values before it.
-  instructions: integer -- Those that compute or move something.
-  checked: integer -- Those among them that were checked.
+  instructions: integer -- The instructions that compute or move something.
+  checked: integer -- How many of them were checked.
   skipped_trips: 0 -- Always 0.
   faults: audit_fault[]
 
@@ -112,10 +109,13 @@ module_runs:
 
 module_run:
   file: string
-  execution?: integer -- The number of the call, for one that a folder recorded.
+  execution?: integer -- For a call that a folder recorded, its number, from 0 for each compile.
   ok: boolean
   errors: diagnostic[]
   _kinds: run, not_run, emitted
+  replica_count?: integer -- With several devices.
+  num_partitions?: integer -- With several devices.
+  replicas?: output[][] -- Each device's outputs, if devices have arrays of their own.
   audit?: audit -- With --audit.
   runs?: integer -- With a --runs above 1, the number that were made.
   seed?: integer -- With a --runs above 1, the seed of the run that is shown.
@@ -173,7 +173,7 @@ captured:
 
 saved_call:
   module: string
-  call: integer | null -- The number of the call. Null for a module that XLA dumped.
+  call: integer | null -- The number of the call, from 0. Null for a module that XLA dumped.
   file: string
   bytes: integer -- The size of what was saved.
 
@@ -182,12 +182,12 @@ suspect_call:
     was found, `instruction` is null, `source` and `stack` are the call's, and the instruction's other
     keys are absent.
   module: string
-  call: integer -- The number of the call.
+  call: integer -- The number of the call, from 0.
   call_stack: string[] -- Where the script made the call, the innermost frame first.
   file: string | null -- The capture, if it was saved.
-  outputs: bad_output[] -- Those that are not finite.
+  outputs: bad_output[] -- The outputs that are not finite.
   _with: birth?
-  instruction: string | null
+  instruction: string | null -- Its name. Null if none was found.
   source: string | null -- The file:line of the instruction, or else of the call.
   stack: string[] -- All its frames, the innermost first.
 
@@ -202,7 +202,7 @@ compared_modules:
   batch: integer[] | null -- A's batch size and B's, if they differ.
   arguments: unlike_argument[] -- The recorded arguments that differ.
   paired: integer -- The number of pairs of inner values.
-  first_divergence: divergence | null
+  first_divergence: divergence | null -- Null if none was found.
   scopes: layer_growth[]
 
 compared_side:
@@ -257,8 +257,8 @@ test_results:
 test_case:
   name: string
   file: string
-  line: integer | null
+  line: integer | null -- Null if it is not known.
   status: enum(passed, failed, skipped)
   message: string | null -- Why it failed, or was skipped.
-  errors: diagnostic[] -- Those that stopped it.
+  errors: diagnostic[] -- The errors that stopped it.
   seconds: number

@@ -70,7 +70,7 @@ sharding:
   hlo: string | null
   shardy: string | null
   partition_spec: string | null
-  mesh: mesh | null
+  mesh: mesh | null -- Null if no mesh is known.
   tiles: integer[] -- The number of parts along each dimension.
   copies: integer | null -- The number of devices that hold equal data. Null for {replicated} without a mesh.
   devices: device_shard[] | null -- Null for {replicated} without a mesh.
