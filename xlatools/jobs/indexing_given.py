@@ -167,7 +167,9 @@ class Given(Generic[Numbers]):
 
         assert self.idiom is not None
         read = reading(self.idiom, operand, arrays, self.masks)
-        self.starts, self.meaning = read.starts, replace(self.meaning, slices=read.slices)
+        # Without a combiner in the pattern, a scatter drops a window that does not fit, as XLA does.
+        slices = read.slices if self.opcode == "gather" or self.idiom.combine else ()
+        self.starts, self.meaning = read.starts, replace(self.meaning, slices=slices)
         if read.numbers.indices_are_sorted is False:  # sorted arrays beside a step are not sorted
             self.numbers = replace(self.numbers, indices_are_sorted=None)
         changes = [] if read.starts else [(ROLES[1], arrays[0], read.indices)]
