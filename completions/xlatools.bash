@@ -60,7 +60,7 @@ _xlatools() {
             esac ;;
         'xlatools bench einsum')
             words=''
-            options='--help --sizes --type --accumulate --precision --words --strict --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
+            options='--help --sizes --type --accumulate --path --precision --words --strict --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
             case "$previous" in
                 --type) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
                 --accumulate) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
@@ -188,7 +188,7 @@ _xlatools() {
             esac ;;
         'xlatools einsum')
             words=''
-            options='--help --explain --sizes --type --accumulate --precision --words --strict --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
+            options='--help --explain --sizes --type --accumulate --path --precision --words --strict --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --json --quiet -q --verbose -v'
             case "$previous" in
                 --type) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;
                 --accumulate) words='pred s1 s2 s4 s8 s16 s32 s64 u1 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f6e3m2fn f6e2m3fn f8e5m2 f8e4m3fn f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz f8e4m3 f8e3m4 f8e8m0fnu' ;;

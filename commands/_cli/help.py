@@ -43,39 +43,44 @@ def help_report(path: registry.Path, status: int = 0, is_short: bool = False) ->
     width = max(min(shutil.get_terminal_size().columns, _WIDEST), 40)
     summary, example, details = registry.documentation(path)
     name = " ".join(["xlatools", *path])
-    if names := registry.children(path):
-        usage = f"{name} COMMAND [OPTIONS] [ARGUMENTS]"
-        sections = {"Commands": [(n, registry.documentation((*path, n))[0]) for n in names]}
-        if not path:
-            sections["Options"] = [("-V, --version", "Show the version.")]
-        footer = [f"See `{' '.join(['xlatools help', *path])} COMMAND` for more on each."]
-    else:
-        parameters = registry.build(path).params
+    usages, sections, footer = [], dict[str, Rows](), []
+    command = registry.resolve(path)[0]  # a group's default command, whose name may be left out
+    if not registry.children(command):
+        parameters = registry.build(command).params
         arguments = [p for p in parameters if p.param_type_name == "argument"]
-        usage = " ".join([name, "[OPTIONS]", *map(_usage_word, arguments)])
-        sections, footer = _sections(path, parameters), []
-        if is_short and (main := _main_rows(path, parameters)):
+        usages.append(" ".join([name, "[OPTIONS]", *map(_usage_word, arguments)]))
+        sections |= _sections(command, parameters)
+        if is_short and (main := _main_rows(command, parameters)):
             more = len(parameters) - len(arguments) - len(main)
-            sections = {"Arguments": sections.get("Arguments", []), "Options": main}
+            sections = {"Arguments": sections["Arguments"], "Options": main}
             details = details.partition("\n\n")[0]
-            footer = [f"`{name} --help` shows {counted(more, 'more option')}."]
+            footer.append(f"`{name} --help` shows {counted(more, 'more option')}.")
         sections = {title: rows for title, rows in sections.items() if rows}
         if any(_VALUE.search(text) for rows in sections.values() for row in rows for text in row):
-            sections["A VALUE is one of"] = list(_VALUES)
+            sections["A VALUE is one of"] = _VALUES
         if not is_short:
-            sections |= getattr(registry.module_at(path), "help_sections", dict)()
+            sections |= getattr(registry.module_at(command), "help_sections", dict)()
+    if names := registry.children(path):
+        usages.append(f"{name} COMMAND [OPTIONS] [ARGUMENTS]")
+        sections["Commands"] = [(n, registry.documentation((*path, n))[0]) for n in names]
+        if not path:
+            sections["Options"] = [("-V, --version", "Show the version.")]
+        footer.append(f"See `{name} COMMAND -h` for more on each.")
     paragraphs = [summary, *filter(None, details.split("\n\n"))]
     terms = [term for rows in sections.values() for term, _ in rows]
     column = max(len(term) for term in terms if len(term) <= min(_WIDEST_TERM, width // 2))
     blocks = [
         "\n".join(_continued(line, width) for line in example.splitlines()),
-        _wrapped(usage, width, "Usage: ", " " * 7),
+        "\n".join(
+            _wrapped(usage, width, "   or: " if i else "Usage: ", " " * 7)
+            for i, usage in enumerate(usages)
+        ),
         *(_wrapped(paragraph, width) for paragraph in paragraphs),
         *(
             "\n".join([f"{title}:", *_rows(rows, column, width)])
             for title, rows in sections.items()
         ),
-        *(_wrapped(line, width) for line in footer),
+        *(["\n".join(_wrapped(line, width) for line in footer)] if footer else []),
     ]
     text = "\n\n".join(blocks) + "\n"
     if not (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")):

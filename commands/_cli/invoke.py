@@ -171,4 +171,4 @@ def _group_report(path: registry.Path, rest: list[str]) -> Report:
 
     if rest and rest[0] not in ("--help", "-h"):
         raise unknown_command(path, rest)
-    return help_report(path, status=0 if rest else 2)
+    return help_report(path, status=0 if rest else 2, is_short=rest[:1] == ["-h"])
