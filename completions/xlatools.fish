@@ -925,7 +925,7 @@ complete -c xlatools -n '__xlatools_at xlatools shape show' -l json -d 'Print on
 complete -c xlatools -n '__xlatools_at xlatools shape show' -l quiet -s q -d 'Print no notes, and nothing of what passed.'
 complete -c xlatools -n '__xlatools_at xlatools shape show' -l verbose -s v -d 'Show XLA'\''s log, and tracebacks.'
 complete -c xlatools -n '__xlatools_at xlatools test' -l help -d 'Show the help.'
-complete -c xlatools -n '__xlatools_at xlatools test' -s k -r -d 'Only cases with this in file or name.'
+complete -c xlatools -n '__xlatools_at xlatools test' -s k -r -d 'Only cases with this in FILE::NAME.'
 complete -c xlatools -n '__xlatools_at xlatools test' -l device -x -a 'cpu gpu tpu reference' -d 'cpu, cpu:1, gpu, tpu, a plugin'\''s name or reference; cpu@PYTHON uses that environment'\''s jax.'
 complete -c xlatools -n '__xlatools_at xlatools test' -l timeout -r -d 'Limit on opening a device, and on each compile and run.'
 complete -c xlatools -n '__xlatools_at xlatools test' -l xla -r -d 'A compile option for --device.'
