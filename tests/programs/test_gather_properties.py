@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.indexing_oracle import gather_oracle, gathers, iota, scatter_oracle, stacked_dims
 
 import xlatools
-from xlatools.programs.gather import GatherNumbers, gather, scatter
+from xlatools.programs.gather import GatherNumbers, ScatterNumbers, gather, scatter
 from xlatools.programs.gather_explain import explain
 from xlatools.programs.gather_like import gather_like
 from xlatools.programs.gather_windows import Windows
@@ -214,3 +214,44 @@ def test_patterns_that_dimension_numbers_alone_cannot_express(pattern, column, c
 def test_numbers_that_are_left_out(indices, known, result):
     module = gather(parse_shape("f32[3,4,5]"), parse_shape(indices), GatherNumbers(**known))
     assert str(module.signature.result) == result
+
+
+def with_some_left_out(numbers, data):
+    """Batching dimensions are never made up, so one of their two lists stays."""
+    keys = [key for key, value in vars(numbers).items() if value is not None]
+    gone = data.draw(st.sets(st.sampled_from(keys)))
+    gone -= set(sorted(key for key in gone if "batching" in key)[1:])
+    return replace(numbers, **dict.fromkeys(gone))
+
+
+@many
+@given(gathers(), st.data())
+def test_numbers_that_are_filled_in_fit_if_any_do(drawn, data):
+    x, i, numbers = drawn
+    shapes = shape_of(x), shape_of(i), shape_of(iota(*stacked_dims(numbers, i)))
+    for build, whole, count in ((gather, numbers, 2), (scatter, numbers.as_scatter(), 3)):
+        some = with_some_left_out(whole, data)
+        try:
+            build(*shapes[:count], some)
+        except xlatools.InputError as error:
+            assert error.rule == "numbers.ambiguous", (shapes, some, whole)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "statement"),
+    [
+        ("s32[2,3] s32[3,2] s32[3,1]", "x[i[:, 0], i[:, 1]] = u.squeeze(1)"),
+        ("s32[7,7,7] s32[3,2] s32[3,7]", "x[i[:, 0], i[:, 1]] = u"),
+        ("s32[4,4] s32[2,2] s32[2]", "x[i[:, 0], i[:, 1]] = u"),
+        ("s32[4,4] s32[2,5] s32[5]", "x[i[0], i[1]] = u"),
+        ("s32[9,3] s32[4] s32[9,4]", "x[:, i] = u"),
+    ],
+)
+def test_a_scatter_finds_the_numbers_for_its_shapes(shapes, statement):
+    assert explain(scatter(*map(parse_shape, shapes.split()), ScatterNumbers())).numpy == statement
+
+
+def test_numbers_that_fit_with_different_results_are_named():
+    with pytest.raises(xlatools.InputError, match="--inserted-window-dims 1 ") as caught:
+        scatter(*map(parse_shape, ("s32[3,4]", "s32[2]", "s32[3,2]")), ScatterNumbers())
+    assert caught.value.rule == "numbers.ambiguous"

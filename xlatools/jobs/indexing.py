@@ -240,7 +240,7 @@ def scatter_call(
     if is_number and pasted_updates:
         updates = updates.with_dims(pasted_updates.dims)
     elif is_number and not idiom:
-        updates = selected(operand, indices, whole.as_gather().completed(operand, indices))
+        updates = selected(operand, indices, whole.as_gather().by_default(operand, indices))
     chosen, part = given.combiner(combine), None if seen.dims == operand.dims else seen.dims
     shapes = (operand, *(arrays if given.starts else [indices]), updates)
     call = replace(_call(given, shapes, numbers, whole), combine=chosen, part=part)

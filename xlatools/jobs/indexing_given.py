@@ -150,7 +150,7 @@ class Given(Generic[Numbers]):
             self.numbers = replace(self.numbers, index_vector_dim=n.index_vector_dim)
         shapes = [operand, indices]
         if pasted.opcode == "scatter":
-            shapes.append(updates or selected(operand, indices, n.completed(operand, indices)))
+            shapes.append(updates or selected(operand, indices, n.by_default(operand, indices)))
         assumed = [
             f"{x} for {r}" for x, r, k in zip(shapes, self.roles, known, strict=False) if not k
         ]

@@ -5,9 +5,10 @@ The rules themselves are in ops/indexing.py; the builder raises all that are bro
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Literal
+from itertools import combinations, islice, permutations
+from typing import Literal, NamedTuple
 
 from xlatools import limits
 from xlatools.builder import Builder, Scope
@@ -30,6 +31,7 @@ COMBINER_NAMES = {
 }
 """The key in COMBINERS for each key and each opcode there."""
 ON_PREDICATES = {"add": "or", "multiply": "and"}
+_MOST_CHOICES = 20_000  # their number is exponential in the ranks
 _BATCH_SIZE = 4
 _WINDOW_SIZE = 8
 
@@ -67,7 +69,11 @@ class GatherNumbers:
     indices_are_sorted: bool | None = None
 
     def completed(self, operand: Shape, indices: Shape) -> GatherNumbers:
-        """With a value for each that a gather must have. The given ones stay, right or wrong."""
+        """The numbers with a value for each that a gather must have, as `_fitting` chooses."""
+        return _fitting(self, self.by_default(operand, indices), operand, indices, None)
+
+    def by_default(self, operand: Shape, indices: Shape) -> GatherNumbers:
+        """The numbers with the usual value for each that is left out, whether or not it fits."""
         window, dropped, sizes = self.offset_dims, self.collapsed_slice_dims, self.slice_sizes
         free = _without(range(operand.rank), self.operand_batching_dims)
         size_of = dict(enumerate(sizes or ()))
@@ -122,9 +128,9 @@ class ScatterNumbers:
         return GatherNumbers(*astuple(self)[:6])
 
     def completed(self, operand: Shape, indices: Shape, updates: Shape | None) -> ScatterNumbers:
-        """With a value for each that a scatter must have. The given ones stay, right or wrong."""
+        """The numbers with a value for each that a scatter must have, as `_fitting` chooses."""
         known = self.as_gather()
-        filled = known.completed(operand, indices)
+        filled = known.by_default(operand, indices)
         if updates is not None and _rank(filled, indices) != updates.rank:
             # The rank of the updates may call for another index_vector_dim, or a wider window.
             first = _batch_rank(indices, filled.index_vector_dim)
@@ -134,15 +140,138 @@ class ScatterNumbers:
                 others += [replace(known, index_vector_dim=end) for end in ends]
             if self.update_window_dims is None and self.inserted_window_dims is None:
                 others.append(replace(known, offset_dims=tuple(range(first, updates.rank))))
-            for other in (other.completed(operand, indices) for other in others):
+            for other in (other.by_default(operand, indices) for other in others):
                 if _rank(other, indices) == updates.rank:
                     filled = other
                     break
         return replace(
-            filled.as_scatter(),
+            _fitting(known, filled, operand, indices, updates, "scatter").as_scatter(),
             indices_are_sorted=self.indices_are_sorted,
             unique_indices=self.unique_indices,
         )
+
+
+def _fitting(
+    given: GatherNumbers,
+    usual: GatherNumbers,
+    operand: Shape,
+    indices: Shape,
+    updates: Shape | None,
+    opcode: str = "gather",
+) -> GatherNumbers:
+    """The usual numbers if they fit the arrays, or if nothing does; else the ones that do.
+
+    Among several, those of `x[i[..., 0], i[..., 1]]` win, and then index vectors in the last
+    dimension. If the rest still differ in their results, they are refused. Given numbers stay.
+    """
+    if _effect(usual, operand, indices, updates):
+        return usual
+    ranked: dict[tuple[bool, bool], dict[object, GatherNumbers]] = {}
+    for start, found in islice(_choices(given, operand, indices, updates), _MOST_CHOICES):
+        if effect := _effect(found, operand, indices, updates):
+            is_inner = (found.index_vector_dim or 0) < indices.rank - 1
+            picks = all(effect.sizes[axis] == 1 for axis in effect.mapped)
+            is_odd = is_inner or not picks or found != start.by_default(operand, indices)
+            ranked.setdefault((is_odd, is_inner), {}).setdefault(effect, found)
+    first, *others = ranked[min(ranked)].values() if ranked else [usual]
+    if others:
+        options = [vars(n.as_scatter() if opcode == "scatter" else n) for n in (first, *others)]
+        keys = [key for key in options[0] if len({x[key] for x in options}) > 1]
+        keys = [
+            k for k in keys if k not in ("start_index_map", "scatter_dims_to_operand_dims")
+        ] or keys
+        texts = [
+            " ".join(f"--{k.replace('_', '-')} {_option_text(x[k])}" for k in keys) for x in options
+        ]
+        message = f"the usual numbers do not fit these arrays, and {len(texts)} others do"
+        hint = f"choose {'; or '.join(texts[:3])}{'; or another' if texts[3:] else ''}"
+        raise InputError("numbers.ambiguous", f"{message}, with different results", hint)
+    return first
+
+
+def _option_text(value: int | Axes) -> str:
+    return str(value) if isinstance(value, int) else ",".join(map(str, value)) or "''"
+
+
+def _choices(
+    given: GatherNumbers, operand: Shape, indices: Shape, updates: Shape | None
+) -> Iterator[tuple[GatherNumbers, GatherNumbers]]:
+    """Each way to fill in the numbers that decide whether arrays fit; the others are the usual.
+
+    Each comes after the given numbers with only its index_vector_dim, batching and count of window
+    dimensions. There are no batching dimensions unless some were given.
+    """
+
+    def each(value: Axes | None, others: Iterable[Axes]) -> Iterable[Axes]:
+        return others if value is None else [value]
+
+    count = len(given.operand_batching_dims or given.start_indices_batching_dims or ())
+    chosen = given.index_vector_dim
+    for vector in range(indices.rank, -1, -1) if chosen is None else [chosen]:
+        batch = _batch_rank(indices, vector)
+        for batching in each(given.operand_batching_dims, combinations(range(operand.rank), count)):
+            free = _without(range(operand.rank), batching)
+            partners = permutations(_without(range(indices.rank), (vector,)), count)
+            for paired in each(given.start_indices_batching_dims, partners):
+                start = replace(given, index_vector_dim=vector)
+                if count:
+                    start = replace(
+                        start, operand_batching_dims=batching, start_indices_batching_dims=paired
+                    )
+                places: Iterable[Axes | None] = [given.offset_dims]
+                if updates and given.offset_dims is None:
+                    start = replace(start, offset_dims=tuple(range(batch, updates.rank)))
+                    places = combinations(range(updates.rank), max(updates.rank - batch, 0))
+                for window in places:
+                    placed = replace(start, offset_dims=window)
+                    yield start, (usual := placed.by_default(operand, indices))
+                    others = combinations(free, len(usual.collapsed_slice_dims or ()))
+                    for dropped in others if given.collapsed_slice_dims is None else ():
+                        other = replace(placed, collapsed_slice_dims=dropped)
+                        yield start, other.by_default(operand, indices)
+
+
+class _Effect(NamedTuple):
+    """All that the result of a gather or a scatter depends on. Dimensions of size 1 play no part."""
+
+    mapped: Axes
+    vector: int | None
+    pairs: frozenset[tuple[int, int]]
+    sizes: Axes
+    dims: Axes
+    window: Axes
+
+
+def _effect(
+    numbers: GatherNumbers, operand: Shape, indices: Shape, updates: Shape | None
+) -> _Effect | None:
+    """None if the op refuses these numbers for arrays of these dimensions."""
+    b = Builder("main")
+    x, i = b.parameter(operand), b.parameter(indices.with_dtype(DType.S32))
+    window, sizes = numbers.offset_dims or (), numbers.slice_sizes or ()
+    try:
+        if updates is None:
+            dims = b.op("gather", x, i, **vars(numbers)).shape.dims
+        else:
+            u, combiner = (
+                b.parameter(updates.with_dtype(operand.dtype)),
+                _combiner(b, "set", operand.dtype),
+            )
+            b.op("scatter", x, i, u, **vars(numbers.as_scatter()), to_apply=combiner)
+            left_out = (
+                *(numbers.collapsed_slice_dims or ()),
+                *(numbers.operand_batching_dims or ()),
+            )
+            dims, spans = updates.dims, iter(updates.take(window).dims)
+            sizes = tuple(1 if axis in left_out else next(spans) for axis in range(operand.rank))
+    except InputError:
+        return None
+    mapped = numbers.start_index_map or ()
+    vector = numbers.index_vector_dim if len(mapped) != 1 else None
+    batching, paired = numbers.operand_batching_dims, numbers.start_indices_batching_dims
+    every = zip(batching or (), paired or (), strict=True)
+    pairs = frozenset(pair for pair in every if operand.dims[pair[0]] != 1)
+    return _Effect(mapped, vector, pairs, sizes, dims, tuple(a for a in window if dims[a] != 1))
 
 
 def _without(axes: Sequence[int], others: Axes | None) -> Axes:
