@@ -169,6 +169,13 @@ class Format(NamedTuple):
     start: bytes
     """A pattern for the first bytes of such a file."""
 
+    def is_in(self, path: PathLike) -> bool:
+        """True if this is a file of the format. It does not count as one that the command reads."""
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            return False
+        with open(path, "rb") as stream:
+            return bool(re.match(self.start, stream.read(4096).lstrip(), re.DOTALL))
+
 
 def name_outputs(paths: Sequence[str]) -> None:
     """Say which files the user named as outputs, so that a clash is refused before any work."""
