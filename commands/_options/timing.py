@@ -10,12 +10,15 @@ from . import flag, option, option_group, output_option
 if TYPE_CHECKING:
     from xlatools.jobs.bench.schedule import Effort
 
+SAVED = Format(".json", rb"\{.*xlatools-bench")
+
 Sweep = Annotated[
     list[str] | None,
     option(
         "--sweep",
         "NAME=A,B,...",
-        "Time with each value in place of {NAME}, in --device too. Repeat it for every combination.",
+        "Time with each value in place of {NAME}, in --device too. 1..8, 0..100+10 and 128..4096*2 "
+        "are ranges, and \\, is a comma. Several names give every combination.",
     ),
 ]
 
@@ -28,9 +31,16 @@ class Timing:
 
     runs: Annotated[
         int | None,
-        option("--runs", "N", "Time exactly this many runs of each."),
+        option("--runs", "N", "Time exactly this many runs of each. Default: 10 to 10,000."),
     ] = None
-    time: Annotated[float | None, option("--time", "SECONDS", "Time each for this long.")] = None
+    time: Annotated[
+        float | None,
+        option(
+            "--time",
+            "SECONDS",
+            "Time each for this long: 2 or 100ms. Default: 1 s for a module, or 2 s over several launches.",
+        ),
+    ] = None
     launches: Annotated[
         int | None,
         option(
@@ -69,7 +79,7 @@ def require_savable(path: str) -> None:
     from xlatools.jobs.bench.tables import format_of
 
     is_json = format_of(path) == "json"
-    require_writable(path, Format(".json", rb"\{.*xlatools-bench") if is_json else None)
+    require_writable(path, SAVED if is_json else None)
 
 
 @option_group
@@ -89,7 +99,11 @@ class Cases:
     sweep: Sweep = None
     name: Annotated[
         list[str] | None,
-        option("--name", "NAME", "What bench compare pairs by. One for each module."),
+        option(
+            "--name",
+            "NAME",
+            "What bench compare pairs by. One for each module, spec or expression.",
+        ),
     ] = None
     profile: Annotated[
         bool,

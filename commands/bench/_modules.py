@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from xlatools.diagnostics import InputError, Note
+from xlatools.diagnostics import Diagnostic, InputError, Note
 
 from .._cli.output import Report, printable, progress
 from .._options import Settings
 from .._options.engine import Compute, options_of
-from .._options.timing import Cases, Timing
+from .._options.timing import SAVED, Cases, Timing
 from .._options.unused import unused_options
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from xlatools.jobs.bench.cases import Template
     from xlatools.jobs.run import Run
+
+_SAVE = "to keep the timings, use --save"
 
 
 def modules_report(
@@ -33,6 +35,9 @@ def modules_report(
     effort = timing.effort()
     if compute.conclusive and not (compute.against or compute.expect):
         raise InputError("usage", "--conclusive has nothing to judge", "give --against or --expect")
+    if compute.output and SAVED.is_in(compute.output):
+        message = f"--output would replace the timings in {compute.output} with a module's outputs"
+        raise InputError("file.overwrite", message, _SAVE, file=compute.output)
     options = options_of(compute, *more, start="{" not in (compute.device or ""))
     from xlatools.jobs.bench.cases import cases_of, run_cases, runners_for
     from xlatools.jobs.bench.modules import bench_cases
@@ -50,7 +55,7 @@ def modules_report(
     )
     if compute.output and len(made) > 1:
         message = f"--output holds one result, but there are {len(made)} cases"
-        raise InputError("usage", message, "run them one by one")
+        raise InputError("usage", message, f"run them one by one; {_SAVE}")
     runs = {}
     if compute.emit or compute.against or compute.expect or compute.output:
         runs = run_cases(made, runners)
@@ -73,6 +78,9 @@ def modules_report(
         benchmark = with_totals(benchmark, *(totals or ("source", None)))
     compared = any(run.verdicts for run in runs.values())
     unused = unused_options(compute, compared=compared, generated=True)
+    if compute.output and not timing.save and compute.output.lower().endswith((".json", ".csv")):
+        message = f"--output wrote the module's outputs to {compute.output}, and not the timings"
+        unused.append(Diagnostic("bench.output", message, _SAVE, severity="warning"))
     return _with_verdicts(benchmark_report(benchmark, timing), runs).with_warnings(unused)
 
 

@@ -3,15 +3,14 @@
 from .._cli.output import Report
 from .._options.cluster import Cluster
 from .._options.engine import Compute
-from .._options.indexing import GatherOptions
 from .._options.timing import Cases, Timing
 from ..gather import Values
-from ._indexing import indexing_template
+from ._indexing import RivalGathers, indexing_templates
 from ._modules import modules_report
 
 
 def command(
-    numbers: GatherOptions,
+    numbers: RivalGathers,
     cases: Cases,
     timing: Timing,
     compute: Compute,
@@ -25,7 +24,7 @@ def command(
     It takes the inputs of `gather`. A sweep fills the values and the dimension numbers.
     """
     return modules_report(
-        lambda: [indexing_template("gather", numbers, values or (), compute)],
+        lambda: indexing_templates("gather", numbers, values or (), compute),
         cases,
         timing,
         compute,

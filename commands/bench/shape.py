@@ -10,7 +10,8 @@ def command(timing: Timing) -> Report:
     Example: xlatools bench shape --save shapes.csv
 
     The cases are the empty shape, f32[1,2,2]{2,1,0} and f32[1,2,2]{2,1,0:T(2,128)}. These are the
-    shapes of xlatools itself, with its caches bypassed.
+    shapes of xlatools itself, with its caches bypassed. A run is the mean of 100 calls. The empty
+    shape has no text, so `parse empty` times an error.
     """
     from xlatools.jobs.bench.shapes import bench_shapes
 

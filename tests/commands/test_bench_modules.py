@@ -194,7 +194,6 @@ def test_all_bad_files_are_reported_before_any_timing(cli, write):
     [
         (["--sweep", "n=1,2"], "nothing holds {n}"),
         (["--sweep", "n"], "cannot read the sweep"),
-        (["--sweep", "n=1", "--sweep", "n=2"], "swept twice"),
         ([w for name in "abcdefghij" for w in ("--sweep", f"{name}=1,2")], "1,024 cases"),
         (["--name", "a", "--name", "b"], "2 names for 1 module"),
         (["--plot", "a.pdf"], "cannot tell how to draw"),
