@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from xlatools.diagnostics import Diagnostic, InputError
-from xlatools.jobs.bench.environment import differences
 from xlatools.jobs.bench.estimates import LAUNCH_DRIFT, Interval, Ratio, separate_ratio
-from xlatools.jobs.bench.record import Benchmark, TimingResult, ratio_json
+from xlatools.jobs.bench.record import Benchmark, TimingResult, differences, ratio_json
 from xlatools.text import listed
 
 FALSE_ALARMS = 0.01

@@ -1,11 +1,18 @@
 """The one record of a benchmark, which feeds the terminal, JSON and every other format."""
 
+import os
+import platform
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from xlatools import __version__
 from xlatools.diagnostics import Diagnostic, Note
 from xlatools.ir.origins import Origin
 from xlatools.ir.scopes import Scope
@@ -14,6 +21,7 @@ from xlatools.text import listed
 
 FORMAT = "xlatools-bench"
 VERSION = 1
+_HARMLESS = ("date", "xlatools")
 
 
 class Hotspot(NamedTuple):
@@ -273,3 +281,29 @@ class Benchmark:
 def ratio_json(ratio: Ratio) -> dict[str, float | None]:
     low, high = ratio.interval or (None, None)
     return {"ratio": ratio.value, "ratio_low": low, "ratio_high": high}
+
+
+def environment(**of_engine: object) -> dict[str, Any]:
+    """The facts about a machine and its software that can change a timing."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "xlatools": __version__,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "cpu": _processor(),
+        "cores": cores,
+        **of_engine,
+    }
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    keys = (key for key in {**old, **new} if key not in _HARMLESS)
+    return {key: (old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)}

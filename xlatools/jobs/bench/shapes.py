@@ -12,8 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from xlatools.diagnostics import EngineError, InputError
-from xlatools.jobs.bench.environment import environment
-from xlatools.jobs.bench.record import Benchmark, TimingResult
+from xlatools.jobs.bench.record import Benchmark, TimingResult, environment
 from xlatools.jobs.bench.schedule import Batch, Effort, Progress, collect
 from xlatools.runtime.protocol.children import python_command
 from xlatools.shapes import DType, Layout, Shape

@@ -15,9 +15,8 @@ from xlatools.engines.timer import Timer
 from xlatools.engines.workers import spec_for
 from xlatools.engines.xla import parse_options
 from xlatools.ir import Module
-from xlatools.jobs.bench.environment import environment
 from xlatools.jobs.bench.estimates import Samples
-from xlatools.jobs.bench.record import Benchmark, Hotspot, TimingResult
+from xlatools.jobs.bench.record import Benchmark, Hotspot, TimingResult, environment
 from xlatools.jobs.bench.schedule import Batch, Effort, Progress, collect
 from xlatools.ops.distributed.spread import spread_of
 from xlatools.runtime.devices import split_python
