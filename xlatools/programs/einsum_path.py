@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from math import prod
-from random import Random
 
 from xlatools.diagnostics import InputError, did_you_mean
 from xlatools.text import counted, listed, shortened
@@ -121,6 +120,8 @@ class _Network:
 
         Its random greedy search would reseed the caller's `random`, and overflows on large sizes.
         """
+        from random import Random
+
         from opt_einsum.paths import greedy
 
         def loss(weight: int, made: int, x: int, y: int, *_: object) -> int:

@@ -100,12 +100,12 @@ class TimingResult:
 
     @property
     def device(self) -> str:
-        """Its name, without the path of its Python."""
+        """The device's name, without the path of its Python."""
         return str(self.environment.get("device") or "").partition("@")[0]
 
     @property
     def jax(self) -> str:
-        """Its version, with jaxlib's if that is another; empty if no jax ran it."""
+        """The version of jax, with jaxlib's if that differs; empty if no jax ran the case."""
         jax, jaxlib = self.environment.get("jax"), self.environment.get("jaxlib")
         return f"{jax} (jaxlib {jaxlib})" if jaxlib not in (jax, None) else str(jax or "")
 
@@ -199,10 +199,10 @@ class Benchmark:
     results: Sequence[TimingResult]
     environment: Mapping[str, Any]
     ranked: bool = False
-    """Whether the results are alternatives, so that their ratios mean something."""
+    """True if the results are alternatives, so that their ratios mean something."""
     notes: Sequence[Note] = ()
     interleaved: bool = True
-    """Whether the cases took turns, so that drift hit them alike."""
+    """True if the cases took turns, so that drift hit them alike."""
     profile_changes: Sequence[ProfileChange] | None = None
 
     @cached_property
