@@ -24,13 +24,13 @@ from xlatools.harness.wording import doubt, doubts_about
 from xlatools.ir import Module
 from xlatools.ir.places import result_paths
 from xlatools.jobs.promises import Promises
-from xlatools.jobs.redraw import other_draws, without_numbers
 from xlatools.ops.distributed.collectives import Each, Grid
 from xlatools.ops.distributed.grid import HEADER_KEYS, collectives
 from xlatools.ops.distributed.spread import Spread, spread_of, with_counts
 from xlatools.runtime.devices import F64, REFERENCE
 from xlatools.text import counted, listed
-from xlatools.values.deferred import Array
+from xlatools.values.arrays import dtype_of, widened
+from xlatools.values.deferred import Array, np
 from xlatools.values.jsonable import array_json
 from xlatools.values.saving import require_output_path, write_outputs
 from xlatools.values.specs import raw_notes, read_values
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from xlatools.harness.audit.audit import Audit
     from xlatools.jobs.debug.nans import NanSearch
     from xlatools.jobs.drift.ranking import Ranking
+
+_FAR = 1000  # beyond the seeds that --runs commonly tries
 
 
 @dataclass(frozen=True)
@@ -209,12 +211,12 @@ class Runner:
         is_generated = any(note.kind == "generated" for note in case.notes)
         if run.has_fault or drawn.expect or not is_generated:
             return run, drawn
-        if not (empty := without_numbers(run.outputs)):
+        if not (empty := _without_numbers(run.outputs)):
             return run, drawn
         engines, fewest = self.repeating().engines, len(empty)
-        for options in other_draws(replace(self.options, output=None)):
+        for options in _other_draws(replace(self.options, output=None)):
             other = Runner(options, engines).run_case(make_case(loaded, given, options))
-            count = len(without_numbers(other.outputs))
+            count = len(_without_numbers(other.outputs))
             if other.has_fault or count < fewest:
                 run, drawn, fewest = other, options, count
             if other.has_fault or not count:
@@ -326,6 +328,26 @@ class Runner:
         ]
         typed = {i for i, spec in enumerate(self.expected) if not spec.is_binary}
         return Result("expected", [[x[n] for x in columns] for n in range(copies)], typed=typed)
+
+
+def _without_numbers(outputs: Sequence[Array]) -> list[int]:
+    """The positions of the outputs that are NaN or infinite throughout."""
+    return [
+        i
+        for i, x in enumerate(outputs)
+        if dtype_of(x).is_inexact
+        and x.size
+        and not np.isfinite(widened(x.flat[:1])).any()
+        and not np.isfinite(widened(x)).any()
+    ]
+
+
+def _other_draws(options: RunOptions) -> list[RunOptions]:
+    """Each differs only in `seed` and `inputs`, so that any command can repeat it."""
+    draws = [replace(options, seed=options.seed + n * _FAR) for n in (1, 2, 3)]
+    if options.inputs == "random":
+        return [replace(options, inputs="positive"), draws[0], replace(draws[1], inputs="positive")]
+    return draws
 
 
 def _stacked(replicas: Each) -> Sequence[Array]:
