@@ -27,7 +27,7 @@ class _Ledger:
     def __init__(self) -> None:
         self.inputs: dict[object, str] = {}
         self.outputs: dict[object, str] = {}
-        """Those that were there before, and are to be replaced."""
+        """The outputs that were there before, and are to be replaced."""
         self.named: set[str] = set()
         self.written: set[str] = set()
         self.piped: dict[PathLike, bytes] = {}

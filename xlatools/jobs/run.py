@@ -60,7 +60,7 @@ class Run:
     ranking: Ranking | None = None
     must_conclude: bool = False
     named_both: bool = True
-    """Whether the user named the device, so that a comparison with itself is no surprise."""
+    """True if the user named the device, so that a comparison with itself is no surprise."""
     warnings: tuple[Diagnostic, ...] = ()
     runs: int | None = None
     seed: int | None = None
@@ -343,7 +343,7 @@ def _without_numbers(outputs: Sequence[Array]) -> list[int]:
 
 
 def _other_draws(options: RunOptions) -> list[RunOptions]:
-    """Each differs only in `seed` and `inputs`, so that any command can repeat it."""
+    """Other draws to try. Each differs only in `seed` and `inputs`, so that any command can repeat it."""
     draws = [replace(options, seed=options.seed + n * _FAR) for n in (1, 2, 3)]
     if options.inputs == "random":
         return [replace(options, inputs="positive"), draws[0], replace(draws[1], inputs="positive")]

@@ -45,7 +45,7 @@ def widened(x: TensorLike) -> tuple[Tensor, DType]:
 
 
 def narrowed(x: Tensor, dtype: DType) -> Tensor:
-    """Back in the type of the operand, unless that was never named."""
+    """A result in the type of its operand, unless that was never named."""
     return x if is_plain(x) else x.astype(dtype)
 
 

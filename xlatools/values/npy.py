@@ -49,7 +49,7 @@ class Header(NamedTuple):
 
 
 def read_headers(path: str) -> dict[str, Header]:
-    """Of each array in a `.npz` by its name, or of a `.npy` by the path. Reads no elements."""
+    """The headers of a `.npz` by name, or that of a `.npy` by its path. Reads no elements."""
     import zipfile
 
     with _reading(path), open_input(path) as stream:
@@ -84,7 +84,7 @@ def is_numpy_file(data: bytes) -> bool:
 
 
 def read_arrays(data: bytes, name: str, choose: Choose = list) -> dict[str, Array]:
-    """From the content of either kind of file. The array of a `.npy` has the name ""."""
+    """The arrays in the content of either kind of file. That of a `.npy` has the name ""."""
     with _reading(name):
         if data.startswith(_ZIP_MAGIC):
             return _read_archive(BytesIO(data), name, choose)
@@ -166,7 +166,7 @@ def _records_of(dtype: DType) -> Any:
 
 
 def native(array: Array) -> Array:
-    """In this machine's byte order, and in its own type if it was stored as records."""
+    """The array in native byte order, and in its own type if it was stored as records."""
     array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     dtype = _recorded_type(array.dtype)
     return array.view(numpy_type(dtype)) if dtype else array

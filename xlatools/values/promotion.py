@@ -11,6 +11,8 @@ name no type, are s32 or f32 where those hold the operands and the result, and e
 
 `promoted_arrays(specs, seed, dtype)` then gives the values in that type. Choosing a type does not
 load NumPy for numbers and fills, except to check an integer beyond 2**53 that meets a float.
+The digits of a float beyond 2**53 do not count, nor, beside a typed float, those of one that has at
+most three, such as 1e15.
 """
 
 from __future__ import annotations
@@ -67,7 +69,7 @@ class Operand:
         return max(-least, most)
 
     def has_long_whole(self) -> bool:
-        """Whether f32 may change the digits of a whole number in it."""
+        """True if f32 may change the digits of a whole number in the operand."""
         if self.origin == "typed":
             return self.dtype.is_integer and (self.dtype.bits == 64 or self.reach > WHOLE_IN_F32)
         if self.reach <= WHOLE_IN_F32:

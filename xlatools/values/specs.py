@@ -54,7 +54,7 @@ class ValueSpec:
     doubt: InputError | None = None
     """For a table whose first row may be a header. Only a shape that it fits as data settles that."""
     is_binary: bool = False
-    """Whether it came as an array, with all its bits, and not as digits."""
+    """True if the value came as an array, with all its bits, and not as digits."""
     source: str | None = None
     """The VALUE that names it, if it came from a file."""
 
@@ -68,7 +68,7 @@ class ValueSpec:
 
     @property
     def shape(self) -> Shape:
-        """Its shape, with their default type for untyped numbers. Makes no array."""
+        """The shape, with their default type for untyped numbers. Makes no array."""
         if self.doubt:
             raise self.doubt
         content = self.content
@@ -79,7 +79,7 @@ class ValueSpec:
         return shape_of(npy.named(content, None, self.label) if npy.is_raw(content) else content)
 
     def array(self, dtype: DType | None = None, seed: Seed = 0) -> Array:
-        """Its values. Only untyped numbers and raw files take `dtype`; the rest keep their own."""
+        """The values. Only untyped numbers and raw files take `dtype`; the rest keep their own."""
         if self.doubt:
             raise self.doubt
         content = self.content
@@ -97,7 +97,7 @@ class ValueSpec:
         return array
 
     def array_for(self, shape: Shape, role: str, seed: Seed = 0) -> Array:
-        """Its values as an array of exactly this shape, which `role` demands."""
+        """The values as an array of exactly this shape, which `role` demands."""
         if isinstance(self.content, Filled) and self.shape.size > shape.size:  # before allocating
             raise self._misfit(self.shape, shape, role)
         array = self.shaped_like(shape).array_in(shape.dtype, seed)
@@ -106,7 +106,7 @@ class ValueSpec:
         return array
 
     def array_named(self, shape: Shape, role: str) -> Array:
-        """Its values in a shape that was written for them. Floats round, and raw bytes take it."""
+        """The values in a shape that was written for them. Floats round, and raw bytes take it."""
         content = self.shaped_like(shape).content
         if isinstance(content, Filled):
             return self.array_for(shape, role)
@@ -260,7 +260,7 @@ def _read_literal_file(path: str, *, arguments: bool) -> dict[str, ValueSpec]:
 
 
 def _respelled(text: str) -> str:
-    """With its shape in XLA's spelling. An instruction stands for its shape, or for its constant."""
+    """The text in XLA's spelling. An instruction stands for its shape, or for its constant."""
     if written := line_shape(text):
         constant = re.search(r"\sconstant\((.*?)\)(?=\s*$|,\s*\w+=)", text, re.DOTALL)
         return f"{parse_shape(written).text(layout=True)} {constant[1] if constant else ''}"
