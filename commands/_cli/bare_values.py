@@ -4,17 +4,18 @@ import os
 import re
 
 from xlatools.diagnostics import InputError
-from xlatools.files import is_stream, read_and_keep
+from xlatools.files import is_stream, read_and_keep, unreadable
 
 from .fast_parse import Line
 
 _LIKE_A_PATH = re.compile(r"[\w{}.+~ -]*|[^\[]*/.*|.*\.(?!inf$|nan$)[A-Za-z]{2}\w*")
 _ARRAY_START = re.compile(
-    rb"""\x93NUMPY | PK\x03\x04.{26}(?!capture\.json) | \n.\x10  # NumPy's files; a LiteralProto
-    | \s*(?: \{\s*" | \[[\s\[]*[-\d"][^A-Z\n]*(?:\n|\Z) | shape\s*\{  # JSON; a text LiteralProto
-    | [(\s]*\w+\[[\d,]*\](?:\{[^{}]*\})?\s+(?:\{|[-\w.+]+\s*\Z) )  # a literal""",
+    rb"""\x93NUMPY | PK\x03\x04.{26}(?!capture\.json)  # NumPy's files
+    | \n[\x00-\x7f]\x10 | \s*shape\s*\{  # a LiteralProto, binary or text
+    | [(\s]*\w+\[[\d,]*\](?:\{[^{}]*\})?\s+(?:\{|[-\w.+]+\s*\Z)  # a literal""",
     re.VERBOSE | re.DOTALL,
 )
+_JSON_START = re.compile(rb'\s*\{\s*"|[-+\d\s.,\[\]"aefilnrstu]+\Z')
 
 
 def take_bare_values(line: Line) -> None:
@@ -39,10 +40,12 @@ def take_bare_values(line: Line) -> None:
 def _is_value(word: str, *, is_first: bool) -> bool:
     """A word that could be either, such as a mistyped path, counts as a module."""
     if word == "-" or is_stream(word):
-        return not is_first and bool(_ARRAY_START.match(read_and_keep(word)[:4096]))
+        start = b"" if is_first else read_and_keep(word)[:4096]
+        return bool(_ARRAY_START.match(start) or _JSON_START.match(start))
     if os.path.isdir(word) or word.endswith((".hlo", ".mlir", ".capture")):
         return False
     from xlatools.shapes.parse import leading_array
+    from xlatools.values.fills import FILLS
     from xlatools.values.numbers import parse_number
     from xlatools.values.specs import is_array_file, split_member
 
@@ -53,6 +56,10 @@ def _is_value(word: str, *, is_first: bool) -> bool:
             return False
         with open(word, "rb") as stream:
             return bool(_ARRAY_START.match(stream.read(4096)))
-    if parse_number(word) is not None or leading_array(word):
+    if word in FILLS or parse_number(word) is not None or leading_array(word):
         return True
-    return bool(split_member(word.rpartition("=")[2])) or not _LIKE_A_PATH.fullmatch(word)
+    if split_member(word.rpartition("=")[2]) or not _LIKE_A_PATH.fullmatch(word):
+        return True
+    if "=" in word and "{" not in word:  # it may be an argument's file, so nothing is to run
+        raise unreadable(word, FileNotFoundError("No such file or directory"))
+    return False

@@ -45,7 +45,18 @@ def test_values_are_arguments(cli, line):
 
 
 @pytest.mark.parametrize(
-    "word", ["x=[1", "x=ones", "1,2", "z=1", "missing.npy", "args.npz:z", "args.npz args.npz"]
+    "word",
+    [
+        "x=[1",
+        "x=ones",
+        "ones",
+        "x=gone/x.txt",
+        "1,2",
+        "z=1",
+        "missing.npy",
+        "args.npz:z",
+        "args.npz args.npz",
+    ],
 )
 def test_nothing_runs_beside_a_faulty_value(cli, word):
     done = cli("hlo", "run", "m.hlo", *word.split(), *HERE)
@@ -56,6 +67,12 @@ def test_nothing_runs_beside_a_faulty_value(cli, word):
 @pytest.mark.parametrize("word", ["n.hlo", "dump", "lr=2/dump", "lr=2.txt", "m[1].pb"])
 def test_a_mistyped_module_is_missing(cli, word):
     assert f"cannot read {word}: No such file" in cli("hlo", "run", "m.hlo", word, *HERE[:2]).err
+
+
+def test_a_log_or_a_piped_module_is_still_a_module(cli, write):
+    write("log.txt", f"[12:00] start\n{MODULE}")
+    done = cli("hlo", "run", "m.hlo", "log.txt", "-", "args.npz", *HERE[:2], stdin=MODULE)
+    assert done.status == 0 and "generated" not in done.err
 
 
 def test_other_commands_take_them_too(cli):
@@ -69,6 +86,9 @@ def test_other_commands_take_them_too(cli):
 
 def test_the_hint_for_a_file_of_doubles_can_be_followed(cli):
     assert "write 'f32[2]=wide.npy'" in cli("hlo", "run", "m.hlo", "wide.npy", *HERE[:2]).err
+    np.savez("wide.npz", y=[1.0, 2.0])
+    run = ("hlo", "run", "m.hlo", "wide.npz", *HERE[:2])
+    assert cli(*run, cli(*run).err.split("'")[1]).status == 0
 
 
 def test_an_archive_that_is_picked_from_is_not_replaced(cli):

@@ -144,7 +144,10 @@ class ValueSpec:
         what = "shape" if found.dtype is wanted.dtype else "type"
         hint = None
         if found.dims == wanted.dims:
-            written = self.source and shlex.quote(f"{wanted}={self.source}")
+            # A member may have come with its whole archive, and then only a name replaces it.
+            is_member = role.startswith("parameter ") and ":" in (self.source or "")
+            name = f"{role.removeprefix('parameter ')}=" if is_member else ""
+            written = self.source and shlex.quote(f"{name}{wanted}={self.source}")
             hint = f"to convert it, write {written}" if written else f"give it as {wanted.dtype}"
         if not self.is_typed and found.is_scalar:
             hint = f"to fill the array with it, write '{wanted}={self.label}'"
