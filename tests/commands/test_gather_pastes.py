@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax import lax
 
 import xlatools
 from xlatools.jobs.indexing import gather_call, scatter_call
@@ -244,3 +245,50 @@ def test_index_vectors_of_jax_lie_only_along_the_last_dimension(cli):
     numbers = "GatherDimensionNumbers((), (0, 1), (0, 1))"
     assert cli("gather", numbers, "f32[3,3]", "s32[3,2]", "--check").status == 0
     assert cli("gather", numbers, "f32[3,3]", "s32[2,3]", "--check").status == 1
+
+
+def notations(function, *arguments):
+    """The whole texts, then StableHLO's lines without their function, and HLO that is cut off."""
+    traced = jax.jit(function).trace(*arguments)
+    stablehlo, hlo = traced.lower().as_text(), traced.lower().as_text("hlo")
+    body = "\n".join(stablehlo.splitlines()[2:-3])
+    optimised = traced.lower().compile().as_text()
+    texts = {"stablehlo": stablehlo, "hlo": hlo, "optimised": optimised, "jaxpr": str(traced.jaxpr)}
+    return texts | {"lines": body, "cut": hlo.rstrip()[:-1]}
+
+
+@pytest.mark.parametrize(
+    ("opcode", "function", "names"),
+    [
+        ("gather", lambda x: x[np.array([2, -3]), 1], "stablehlo hlo lines cut"),
+        ("gather", lambda x: x[jnp.arange(2) * 2 - 1, ::-2][:, ::-1], "jaxpr hlo"),
+        ("gather", lambda x: jnp.take(x, np.array([3, 1, 1]), axis=1), "stablehlo hlo"),
+        ("gather", lambda x: x[np.array([[2], [0]])], "optimised"),
+        ("scatter", lambda x: x.at[1:, -1].add(5.5), "stablehlo hlo jaxpr lines cut"),
+        ("scatter", lambda x: x.at[np.array([2, 0]), 1].set(np.float32([7, 8])), "stablehlo cut"),
+    ],
+)
+def test_a_functions_constants_are_used(cli, opcode, function, names):
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    texts, expected = notations(function, x), function(jnp.asarray(x)).ravel().tolist()
+    for name in names.split():
+        done = cli(opcode, texts[name], "f32[3,4]=iota", "--device", "reference", "--json")
+        assert np.ravel(done.values[0]).tolist() == expected, name
+        assert "generated" not in done.err
+
+
+def test_a_constant_operand_is_used_and_values_override_constants(cli):
+    texts = notations(lambda i: jnp.float32([7, 8, 9])[i], np.int32([0, 2]))
+    for text in (texts["stablehlo"], texts["hlo"]):
+        done = cli("gather", text, "--device", "reference", "--json")
+        assert set(done.values[0]) <= {7, 8, 9}
+        assert "took the operand from" in done.err
+        assert "generated the indices" in done.err
+    done = cli("gather", texts["hlo"], "[1,2,3]", "[[2],[2]]", "--device", "reference", "--json")
+    assert done.values == [[3, 3]]
+
+
+def test_a_constant_that_cannot_be_computed_is_not_generated(cli):
+    text = notations(lambda x: x[lax.cummax(jnp.arange(2))], np.float32([1, 2]))["jaxpr"]
+    assert cli("gather", text, "--device", "reference", "--json").rules == ["from.constant"]
+    assert cli("gather", text, "--check").status == 0

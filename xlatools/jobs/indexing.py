@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import add, ge, mul, sub
 from typing import TYPE_CHECKING, Any
 
-from xlatools.diagnostics import InputError, Note
+from xlatools.diagnostics import InputError, Note, XlatoolsError
 from xlatools.ir import Module
 from xlatools.jobs.indexing_given import ROLES, Given, Numbers, overlaid
 from xlatools.programs.gather import (
@@ -31,6 +31,7 @@ from xlatools.values.specs import ValueSpec, read_value
 if TYPE_CHECKING:
     from xlatools.programs.gather_explain import Explanation
     from xlatools.programs.gather_idioms import Idiom
+    from xlatools.programs.gather_paste import Constant
     from xlatools.programs.gather_starts import Starts
     from xlatools.programs.gather_windows import Windows
 
@@ -57,6 +58,8 @@ class IndexingCall:
     """The type that a pattern's operand and updates are promoted to, if theirs differ."""
     part: tuple[int, ...] | None = None
     """The dimensions that a pattern cuts or flattens a scatter's operand to."""
+    constants: Mapping[int, Constant] = field(default_factory=dict)
+    """The arguments that a paste fixes, by position."""
 
     @property
     def roles(self) -> list[str]:
@@ -142,6 +145,8 @@ class IndexingCall:
     def array(self, position: int, seed: int = 0) -> Array:
         """One of the module's arguments, unless it holds indices that are to be generated."""
         shape = self.shapes[position]
+        if position in self.constants:
+            return _constant(self.constants[position], shape, self.roles[position])
         value = self.values[position]
         if value.is_typed:
             array = value.array(shape.dtype, (seed, position))
@@ -153,7 +158,11 @@ class IndexingCall:
 
     def seed_notes(self, seed: int) -> list[Note]:
         made = [*{role: 1 for k, role in enumerate(self.roles) if self.is_random(k)}]
-        return [Note("generated", f"generated {listed(made)} from seed {seed}")] if made else []
+        fixed = [self.roles[position] for position in self.constants]
+        notes = [Note("pasted", f"took {listed(fixed)} from the text's constants")] if fixed else []
+        if made:
+            notes.append(Note("generated", f"generated {listed(made)} from seed {seed}"))
+        return notes
 
     def arrays(self, seed: int = 0) -> list[Array]:
         """The module's arguments. Generated indices are in range, and keep their promises."""
@@ -181,6 +190,21 @@ def _evaluated(module: Module, arguments: Sequence[Array]) -> Array:
 
     require_allocatable(module.signature.result)
     return Interpreter(module).run(arguments)[0]
+
+
+def _constant(constant: Constant, shape: Shape, role: str) -> Array:
+    from xlatools.verify import verify
+
+    try:
+        module = constant()
+        if errors := [finding for finding in verify(module) if finding.is_error]:
+            raise InputError.of(errors)
+        array = _evaluated(module, [])
+    except XlatoolsError as error:
+        reason = error.diagnostics[0].message
+        message = f"the text fixes {role}, but the values cannot be computed: {reason}"
+        raise InputError("from.constant", message, "give them as a VALUE") from None
+    return ValueSpec("the text's constant", array).array_for(shape, role)
 
 
 def gather_call(
@@ -304,9 +328,8 @@ def _call(
     given: Given[Numbers], shapes: tuple[Shape, ...], numbers: Numbers, whole: Numbers
 ) -> IndexingCall:
     notes = (*given.notes, *_filled_in(numbers, whole))
-    return IndexingCall(
-        given.specs, shapes, whole, "set", notes, given.starts, given.stated, given.meaning
-    )
+    call = IndexingCall(given.specs, shapes, whole, "set", notes, given.starts, given.stated)
+    return replace(call, meaning=given.meaning, constants=given.constants)
 
 
 def _filled_in(given: Numbers, whole: Numbers) -> tuple[Note, ...]:

@@ -27,7 +27,7 @@ from xlatools.values.specs import Filled, ValueSpec, is_array_file, read_value
 
 if TYPE_CHECKING:
     from xlatools.programs.gather_idioms import Idiom
-    from xlatools.programs.gather_paste import Pasted
+    from xlatools.programs.gather_paste import Constant, Pasted
     from xlatools.programs.gather_starts import Starts
 
 Numbers = TypeVar("Numbers", GatherNumbers, ScatterNumbers)
@@ -55,6 +55,8 @@ class Given(Generic[Numbers]):
         self.names: list[str] = []
         """The arrays of indices that a pattern names."""
         self.masks: dict[str, Shape] = {}
+        self.constants: dict[int, Constant] = {}
+        """The arguments that a paste fixes, and no VALUE overrides, by position."""
         self.starts: Starts | None = None
         self.stated: Shape | None = None
         self.idiom: Idiom | None = None
@@ -133,7 +135,7 @@ class Given(Generic[Numbers]):
         return shapes
 
     def stand_ins(self, pasted: Pasted, given: list[Shape]) -> list[ValueSpec]:
-        """Random values for those that are missing, in the paste's shapes or in ones that fit."""
+        """The missing values: the paste's constants, or random ones in shapes that fit."""
         known = [*given, *self.pasted_shapes[len(given) :]]
         operand, indices, updates = known
         n = self.numbers if isinstance(self.numbers, GatherNumbers) else self.numbers.as_gather()
@@ -157,7 +159,10 @@ class Given(Generic[Numbers]):
         if assumed:
             text = f"the text lacks shapes, so this assumes {listed(assumed)}; VALUEs override that"
             self.notes.append(Note("assumed", text))
-        return [ValueSpec(str(x), Filled(x, "random")) for x in shapes[len(given) :]]
+        missing = range(len(given), len(shapes))
+        self.constants = {k: x for k, x in enumerate(pasted.constants) if x and k in missing}
+        fills = [Filled(shapes[k], "pasted" if k in self.constants else "random") for k in missing]
+        return [ValueSpec(str(fill.shape), fill) for fill in fills]
 
     def reading(
         self, operand: Shape, arrays: Sequence[Shape]
@@ -191,7 +196,8 @@ class Given(Generic[Numbers]):
             self.notes = [note for note in self.notes if note.kind != "combiner"]
             return "set" if option is None else option
         found = self.pasted.combine
-        if self.pasted.lacks and not all(spec.is_random for spec in self.specs):
+        given = [spec for k, spec in enumerate(self.specs) if k not in self.constants]
+        if self.pasted.lacks and not (given and all(spec.is_random for spec in given)):
             message = f"the text lacks the combiner {self.pasted.lacks}, so the result is unknown"
             raise InputError("from.combiner", message, "paste it too, or choose --combine")
         if found is None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TypeVar
 
 from xlatools.diagnostics import InputError, Source, did_you_mean
 from xlatools.files import decode, display_name, read_bytes
 from xlatools.ir import Instruction, Module
 from xlatools.ir.places import named
+from xlatools.jobs.indexing_constants import in_module, in_text
 from xlatools.ops import Context, make_op
 from xlatools.programs.gather import COMBINERS
 from xlatools.programs.gather_paste import KEYS, Pasted, find_pastes, is_paste
@@ -39,16 +41,24 @@ def read_source(opcode: str, source: str, folder: str = "") -> Pasted:
             return _in_module(loaded.valid_module(), opcode, name, loaded.file)
         text = decoded
 
-    def scanned() -> list[Pasted]:
+    def scanned(whole: Callable[[], Pasted] | None = None) -> list[Pasted]:
         clean = cleaned(file, text)
-        return find_pastes(Source(None, clean.text) if text is source else clean, opcode)
+        pastes = find_pastes(Source(None, clean.text) if text is source else clean, opcode)
+        if len(ours := [p for p in pastes if p.opcode == opcode and name in ("", p.name)]) == 1:
+            constants = in_text(ours[0], clean.text, whole)
+            pastes[pastes.index(ours[0])] = replace(ours[0], constants=constants)
+        return pastes
+
+    @cache
+    def whole() -> Pasted:
+        return _in_module(read_text(text, file, check=False).valid_module(), opcode, name, file)
 
     if "func.func" in text and not name:  # converting StableHLO would load jax
-        ours = [p for p in scanned() if p.opcode == opcode]
+        ours = [p for p in scanned(whole) if p.opcode == opcode]
         if len(ours) == 1 and ours[0].shapes and ours[0].combine in (None, *COMBINERS):
             return _of_arrays(ours[0])
     try:
-        return _in_module(read_text(text, file, check=False).valid_module(), opcode, name, file)
+        return whole()
     except InputError as error:
         pastes = scanned()
         matches = [p for p in pastes if name in ("", p.name)]
@@ -80,6 +90,7 @@ def _in_module(module: Module, opcode: str, name: str, file: str) -> Pasted:
         raise InputError("file.fragment", f"the module never defines {listed(missing)}", file=file)
     shapes = tuple(shape.without_layout() for shape in home.operand_shapes(instruction))
     found = _of_arrays(Pasted(opcode, instruction.name, {}, shapes), instruction)
+    found = replace(found, constants=in_module(module, home, instruction))
     op = make_op(instruction, Context.of(module))
     numbers = {key: getattr(op, key) for key in KEYS[opcode] if key in instruction.attributes}
     if opcode == "gather":

@@ -6,9 +6,9 @@ Each notation names the same numbers, so one reader takes the attributes of all 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 from xlatools.diagnostics import InputError, Note, Source, Span, did_you_mean
 from xlatools.ir import Module
@@ -23,21 +23,24 @@ KEYS = {
     "scatter": [f.name for f in fields(ScatterNumbers)],
 }
 
-_ARRAY = r"\w+\[[^\[\]]*\](?:\{[^{}]*\})?"
+ARRAY = r"\w+\[[^\[\]]*\](?:\{[^{}]*\})?"
 _TENSOR = r"tensor<(?:[^<>]|<[^<>]*>)*>"
 _HLO = (
-    rf"(?<![\w.\-])(?:%?([\w.\-]+)\s*=\s*)?(?:({_ARRAY}|\((?:[^()]|\([^()]*\))*\))\s*)?"
+    rf"(?<![\w.\-])(?:%?([\w.\-]+)\s*=\s*)?(?:({ARRAY}|\((?:[^()]|\([^()]*\))*\))\s*)?"
     r"(?<![\w.\-])(gather|scatter)\("
 )
 _MLIR = r'(?:%([\w.]+)(?::\d+)?\s*=\s*)?"?\b(?:stablehlo|mhlo)\.(gather|scatter)"?\s*\('
 # After a slash or a quote it is an op_name, in which older JAX repeats the parameters.
-_JAXPR = rf'(?:\b(\w+):({_ARRAY})\s*=\s*)?(?<![\w.\-/"])(gather|scatter)(?:[-_](\w+))?\['
-_NEXT_LINE = rf"\n\s*(?:ROOT\s+)?%?[\w.\-]+ = (?:{_ARRAY}|\()|\n\s*\}}"
+_JAXPR = rf'(?:\b(\w+):({ARRAY})\s*=\s*)?(?<![\w.\-/"])(gather|scatter)(?:[-_](\w+))?\['
+_NEXT_LINE = rf"\n\s*(?:ROOT\s+)?%?[\w.\-]+ = (?:{ARRAY}|\()|\n\s*\}}"
 _VALUE = (
     r"dense<\[?(?P<dense>[^<>\[\]]*)\]?>\s*:\s*tensor<(?P<count>\d{1,2})x"
     r"|array<i64:?(?P<array>[^<>]*)>|[(\[{](?P<list>(?:np\.int\d+\(\d+\)|[^()\[\]{}])*+)[)\]}]"
     r"|(?P<word>-?\w+)"
 )
+
+Constant = Callable[[], Module]
+"""Makes a module without parameters, whose result is an argument that a text fixes."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,16 @@ class Pasted:
     """What the `mode` of a jaxpr adds."""
     lacks: str | None = None
     """The name of a combiner that the text calls, and says nothing of."""
+    notation: Literal["hlo", "mlir", "jaxpr"] = "hlo"
+    start: int = 0
+    """Where the op stands in the text."""
+    operands: tuple[str, ...] = ()
+    """The names of its arguments there."""
+    constants: tuple[Constant | None, ...] = ()
 
 
 def is_paste(text: str) -> bool:
-    """Whether a word holds dimension numbers, and so is neither a VALUE nor a file's name."""
+    """True if a word holds dimension numbers, and so is neither a VALUE nor a file's name."""
     keys = "|".join(dict.fromkeys(KEYS["gather"] + KEYS["scatter"]))
     return bool(re.search(rf"\b(?:{keys})\s*=|DimensionNumbers\(", text))
 
@@ -72,6 +81,12 @@ def find_pastes(source: Source, opcode: str) -> list[Pasted]:
         return []
     reader = _Reader(source)
     return [*reader.in_mlir(), *reader.in_jaxpr(), *reader.in_hlo()] or [reader.bare(opcode)]
+
+
+def hlo_operands(text: str) -> list[tuple[str, str]]:
+    """The shape and the name of each operand between an instruction's brackets. Either may be empty."""
+    bare = re.sub(r"/\*.*?\*/", "", text)
+    return re.findall(rf"(?:({ARRAY})\s*|(?=[%\w]))%?([\w.\-]*)", bare)
 
 
 class _Reader:
@@ -86,13 +101,14 @@ class _Reader:
             end = following.start() if following else len(self.text)
             if not is_paste(self.text[close:end]):
                 continue
-            inside = re.sub(r"/\*.*?\*/", "", self.text[head.end() : close - 1])
+            operands = hlo_operands(self.text[head.end() : close - 1])
             shapes = tuple(
                 _shape(written) or self.defined(rf"{re.escape(x)}(?: =|:) ", head.start())
-                for written, x in re.findall(rf"(?:({_ARRAY})\s*|(?=[%\w]))%?([\w.\-]*)", inside)
+                for written, x in operands
             )
             numbers = self.numbers(opcode, close, end)
             found = Pasted(opcode, name or opcode, numbers, shapes, _shape(result))
+            found = replace(found, start=head.start(), operands=tuple(x for _, x in operands))
             yield found if opcode == "gather" else self.with_callee(found, self.text[close:end])
 
     def with_callee(self, scatter: Pasted, attributes: str) -> Pasted:
@@ -130,6 +146,9 @@ class _Reader:
                 tuple(map(parse_shape, re.findall(_TENSOR, types[1]))) if types else (),
                 _shape(types[2]) if types else None,
                 _region_combiner(self.text[head.end() : end]),
+                notation="mlir",
+                start=head.start(),
+                operands=tuple(re.findall(r"%[\w.]+", self.text[head.end() : end].split(")")[0])),
             )
 
     def in_jaxpr(self) -> Iterator[Pasted]:
@@ -142,12 +161,13 @@ class _Reader:
             rest = re.split(r"[\n;]| in \(", self.text[end : end + 1000])[0]
             shapes = tuple(
                 _shape(written) or self.defined(f"{re.escape(x)}:", head.start())
-                for x, written in re.findall(rf"([^\s:]+)(?::({_ARRAY}))?", rest)
+                for x, written in re.findall(rf"([^\s:]+)(?::({ARRAY}))?", rest)
             )
             if combine is None:
                 combine = "update_jaxpr" if "update_jaxpr={" in parameters else "set"
             numbers = self.numbers(opcode, head.end(), end)
             found = Pasted(opcode, name or opcode, numbers, shapes, _shape(result), combine, True)
+            found = replace(found, notation="jaxpr", start=head.start(), operands=(*rest.split(),))
             yield replace(found, meaning=self.mode(opcode, head.end(), end))
 
     def mode(self, opcode: str, start: int, end: int) -> Meaning:
@@ -224,7 +244,7 @@ class _Reader:
 
     def defined(self, name: str, before: int) -> Shape | None:
         """The shape in the last definition that the pattern `name` begins."""
-        definitions = re.compile(rf"(?<![\w.\-]){name}~?({_ARRAY})").findall(self.text, 0, before)
+        definitions = re.compile(rf"(?<![\w.\-]){name}~?({ARRAY})").findall(self.text, 0, before)
         return parse_shape(definitions[-1]).without_layout() if definitions else None
 
     def past_brackets(self, start: int) -> int:
