@@ -10,8 +10,10 @@ from xlatools.diagnostics import EngineError
 from xlatools.engines.reference import ReferenceEngine
 from xlatools.harness import evaluations
 from xlatools.harness.audit import cuts
+from xlatools.harness.evidence import Evidence, Question
 from xlatools.harness.judge import Tolerance, judge
 from xlatools.harness.result import Result
+from xlatools.ops.errors import Error
 from xlatools.ops.platforms import CPU, platform_of
 from xlatools.values.causes import Cause
 
@@ -409,3 +411,26 @@ class TestExitStatus:
         files = write("a.hlo", text), write("b.hlo", text.replace("add(", "subtract("))
         done = cli("hlo", "compare", *files, "--device", "reference", "--json")
         assert done.status == 1 and "double" in done.json["comparison"]["outputs"][0]["reason"]
+
+
+class TestThresholds:
+    """Made-up trials of a 64 by 64 output, since no small module depends on one threshold alone."""
+
+    def doubted(self, centre, error, sizes):
+        """Where `centre + error` is doubted, after a trial with errors of each relative size."""
+        got, generator = (centre + error).astype(np.float32), np.random.default_rng(0)
+        question = Question(got, np.ones(got.size, bool))
+        evidence = Evidence(question, centre, Error(), False, False)
+        for size in sizes:
+            evidence.add_trial(centre * (1 + size * generator.normal(size=centre.shape)))
+        return evidence.finding(np.inf).doubted.reshape(centre.shape)
+
+    def test_one_trial_that_jumped_does_not_excuse_an_error_everywhere(self):
+        centre = 1 + np.random.default_rng(1).random((64, 64))
+        assert self.doubted(centre, centre * 3e-3, [1e-6] * 3 + [1e-2]).mean() > 0.25
+        assert not self.doubted(centre, centre * 3e-3, [3e-3] * 4).any()
+
+    def test_huge_masks_do_not_widen_the_noise_of_their_rows_and_columns(self):
+        centre, error = 1 + np.random.default_rng(1).random((64, 64)), np.zeros((64, 64))
+        centre[np.triu_indices(64, 1)], error[40, 20] = -1e9, 1e-3
+        assert np.argwhere(self.doubted(centre, error, [1e-5] * 2)).tolist() == [[40, 20]]
