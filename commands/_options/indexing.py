@@ -25,7 +25,7 @@ def _dims(help_text: str, metavar: str = "DIMS") -> Any:
 Like = Annotated[
     str | None,
     option(
-        "--like", "PATTERN", "An idiom, such as 'x[:, i]', 'take(x, i, axis=1)' or 'x[i] += u'."
+        "--like", "PATTERN", "An idiom, such as 'x[i, 1:3]', 'take(x, i, axis=1)' or 'x[i] += u'."
     ),
 ]
 From = Annotated[
@@ -35,12 +35,25 @@ From = Annotated[
     ),
 ]
 VectorDim = Annotated[
-    int | None, _dims("The dimension of the indices that holds each index vector.", "N")
+    int | None,
+    _dims(
+        "The dimension of the indices that holds each index vector; their rank if each "
+        "element is one.",
+        "N",
+    ),
 ]
-Mapped = Annotated[str | None, _dims("The operand dimension for each number of an index vector.")]
-Batching = Annotated[str | None, _dims("Operand dimensions that go in step with the indices.")]
+Mapped = Annotated[
+    str | None,
+    _dims(
+        "The operand dimension for each number of an index vector. Default: those that a "
+        "window leaves out or cuts, or else the first."
+    ),
+]
+Batching = Annotated[
+    str | None, _dims("Operand dimensions that go in step with the indices, as under vmap.")
+]
 Paired = Annotated[str | None, _dims("The dimensions of the indices that those pair with.")]
-Sorted = Annotated[bool, flag("--indices-are-sorted", "Promise that they are.")]
+Sorted = Annotated[bool, flag("--indices-are-sorted", "Promise that the indices are sorted.")]
 
 
 @option_group
@@ -51,14 +64,25 @@ class GatherOptions:
 
     like: Like = None
     source: From = None
-    offset_dims: Annotated[str | None, _dims("The result dimensions that span a slice.")] = None
+    offset_dims: Annotated[
+        str | None, _dims("The result dimensions that span a slice. Default: the last.")
+    ] = None
     collapsed_slice_dims: Annotated[
-        str | None, _dims("Operand dimensions of slice size 1 that the result leaves out.")
+        str | None,
+        _dims(
+            "Operand dimensions of slice size 1 that the result leaves out. Default: the indexed "
+            "ones."
+        ),
     ] = None
     start_index_map: Mapped = None
     index_vector_dim: VectorDim = None
     slice_sizes: Annotated[
-        str | None, _dims("The size of a slice in each operand dimension.", "SIZES")
+        str | None,
+        _dims(
+            "The size of a slice in each operand dimension. Default: 1 where it is indexed or "
+            "left out, and all of the rest.",
+            "SIZES",
+        ),
     ] = None
     operand_batching_dims: Batching = None
     start_indices_batching_dims: Paired = None
@@ -85,10 +109,14 @@ class ScatterOptions:
     like: Like = None
     source: From = None
     update_window_dims: Annotated[
-        str | None, _dims("The dimensions of the updates that span a window.")
+        str | None, _dims("The dimensions of the updates that span a window. Default: the last.")
     ] = None
     inserted_window_dims: Annotated[
-        str | None, _dims("Operand dimensions of window size 1 that the updates leave out.")
+        str | None,
+        _dims(
+            "Operand dimensions of window size 1 that the updates leave out. Default: the indexed"
+            " ones."
+        ),
     ] = None
     scatter_dims_to_operand_dims: Mapped = None
     index_vector_dim: VectorDim = None

@@ -167,7 +167,7 @@ def test_broken_rules_are_findings_of_check_and_errors_of_a_run(say, line, rules
         ("gather [1,2,3] [2] --like x.at[i:i+2]", "slice 2:4"),
         ("scatter [1,2,3] [0,1] --like 'x[i:i+2] = 0'", "overlap"),
         ("gather [[1,2]] [0.5] [0] --like 'x[i, j]'", "not integers"),
-        ("gather [[1,2]] [0] --like 'x[0, [1]]'", "takes no INDICES"),
+        ("gather [[1,2]] [0] --like 'x[0, [1]]'", "never uses the indices"),
         ("gather [[1,2]] 's32[1]' --like 'x[i, 2]'", "index 2 is outside dimension 1"),
         ("gather [1,2] 's32[1]' --like 'x[i + 1]'", "give them as data"),
         ("gather [1,2] 'u8[1]=0' --like 'x[i - 1]'", "needs s32 or s64"),

@@ -48,7 +48,7 @@ class Given(Generic[Numbers]):
         source: str | None,
         folder: str,
     ) -> None:
-        self.opcode = opcode
+        self.opcode: str = opcode
         self.roles: tuple[str, ...] = ROLES[: 2 if opcode == "gather" else 3]
         self.numbers: Numbers = numbers
         self.notes: list[Note] = []
@@ -61,7 +61,7 @@ class Given(Generic[Numbers]):
         self.stated: Shape | None = None
         self.idiom: Idiom | None = None
         self.pasted: Pasted | None = None
-        self.meaning = Meaning()
+        self.meaning: Meaning = Meaning()
         if source is None and like is None:
             values, source = _without_paste(values, folder)
         _require_one_source(numbers, like, source)
@@ -87,20 +87,18 @@ class Given(Generic[Numbers]):
             self.numbers = replace(numbers, **promised)  # type: ignore[arg-type]
         specs = read_each(values, lambda value: read_value(value, folder))
         number = self.idiom.number if self.idiom and opcode == "scatter" else None
-        counts = {len(self.names), min(len(self.names), 1)} if self.idiom else {1}
+        counts: set[int] = {len(self.names), min(len(self.names), 1)} if self.idiom else {1}
         is_repeated = specs and specs[-1].label == number and len(specs) - 1 not in counts
         if number and not is_repeated:  # the pattern's number may be given as UPDATES too
             specs.append(read_value(number))
         count: int = len(specs) - len(self.roles) + 1
-        count = count if count in counts else min(counts)
+        count = count if count in (1, *counts) else min(counts)
         self.roles = (ROLES[0], *[ROLES[1]] * count, *self.roles[2:])
         if len(specs) > len(self.roles) or (len(specs) < len(self.roles) and not self.pasted):
             message = f"got {counted(len(values), 'value')} for {listed(self.roles)}"
             hint = "give each as data, or as a shape such as 'f32[3,4]'"
             if not values:
                 hint += f"; or paste the {opcode}, or pipe it to -"
-            elif count == 0:
-                hint = "the pattern names no array, so it takes no INDICES"
             elif number:
                 hint = f"the pattern's {number} stands for the updates"
             raise InputError("usage", message, hint)
@@ -108,7 +106,7 @@ class Given(Generic[Numbers]):
             specs += self.stand_ins(self.pasted, [spec.shape for spec in specs])
         for spec, role in zip(specs, self.roles, strict=True):
             _require_bounded(spec.shape, role)
-        if self.idiom:
+        if self.names:
             specs[1 : 1 + count] = map(self.positions, self.names, specs[1 : 1 + count])
         self.specs = tuple(specs)
 

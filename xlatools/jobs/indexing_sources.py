@@ -76,7 +76,7 @@ def _path_and_name(source: str, folder: str) -> tuple[str, str]:
 
 
 def _in_module(module: Module, opcode: str, name: str, file: str) -> Pasted:
-    """The rest of the module need not be valid."""
+    """The named gather or scatter of a module, the rest of which need not be valid."""
     every = list(module.instructions())
     matches = [i for _, i in named(module, name)] if name else every
     instruction = _chosen(every, matches, opcode, name, file)

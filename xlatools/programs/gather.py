@@ -44,13 +44,13 @@ class Meaning:
 
     library: str = "XLA"
     from_end: bool = False
-    """Whether a negative index counts from the end."""
+    """True if a negative index counts from the end."""
     outside: Outside | None = None
     """The mode for an index out of range; in a scatter, fill drops. None leaves it to the op."""
     fill_value: complex | None = None
     """None is JAX's default for the type."""
     last_wins: bool = False
-    """Whether only the last update to an element counts, as in NumPy's `=` and `+=`."""
+    """True if only the last update to an element counts, as in NumPy's `=` and `+=`."""
     slices: Axes = ()
     """The dimensions in which windows are Python's slices, which get shorter at the edge."""
 
@@ -317,7 +317,7 @@ def selected(operand: Shape, indices: Shape, numbers: GatherNumbers) -> Shape:
 
 
 def assumed_indices(numbers: GatherNumbers, operand: Shape | None, result: Shape | None) -> Shape:
-    """The result of a gather gives their dimensions. Without one, the sizes are made up."""
+    """The shape of indices that give this result. Without a result, the sizes are made up."""
     window, vector = numbers.offset_dims or (), numbers.index_vector_dim
     paired = numbers.start_indices_batching_dims or ()
     if result is not None:
@@ -338,7 +338,7 @@ def assumed_indices(numbers: GatherNumbers, operand: Shape | None, result: Shape
 
 
 def assumed_operand(numbers: GatherNumbers, indices: Shape, dtype: DType) -> Shape:
-    """As large as a slice, but the next power of ten in each dimension that an index names."""
+    """An operand as large as a slice, but of the next power of ten in each indexed dimension."""
     dropped, batching = numbers.collapsed_slice_dims or (), numbers.operand_batching_dims or ()
     partners = dict(zip(batching, numbers.start_indices_batching_dims or (), strict=False))
     rank = len(numbers.offset_dims or ()) + len(dropped) + len(batching)

@@ -57,7 +57,7 @@ class Explanation:
     stray_texts: list[str]
     remarks: list[str]
     library: str
-    """Whose meaning the indices have."""
+    """The library whose meaning the indices have."""
     around: list[str]
     """The steps before and after the op that give them that meaning."""
     starts: str | None
@@ -235,7 +235,7 @@ def _vector_text(w: Windows, batch: Sequence[int], position: int | str = ":") ->
 
 
 def _jax(w: Windows) -> str | None:
-    """JAX has its index vectors in the last dimension, and keeps any of repeated updates."""
+    """The call of `lax`, whose index vectors lie last. No call keeps the last of equal updates."""
     if not w.is_gather and (w.combine is None or w.meaning.last_wins):
         return None
     i, vector, sizes = w.name, w.op.index_vector_dim, [w.operand.dims[axis] for axis in w.mapped]

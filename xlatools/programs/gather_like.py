@@ -188,7 +188,7 @@ class _Pattern:
     def pick(self, node: ast.expr, axis: int) -> _Item:
         size, meaning = self.operand.dims[axis], self.terms.idiom.meaning
         term = self.terms.term(node, size)
-        if size == 0 and (term.names or term.node.shape.size):
+        if size == 0:
             raise self.error(node, "this dimension has no element to pick", "use :")
         if meaning.outside == "raise" and (written := literal(node)) and written.numbers:
             for end in written.bounds:

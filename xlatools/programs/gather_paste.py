@@ -112,7 +112,7 @@ class _Reader:
             yield found if opcode == "gather" else self.with_callee(found, self.text[close:end])
 
     def with_callee(self, scatter: Pasted, attributes: str) -> Pasted:
-        """With the computation if the text has it, or else with what the names suggest."""
+        """The scatter with its computation if the text has it, or else with what names suggest."""
         callee = re.search(r"to_apply=%?([\w.\-]+)", attributes)
         if callee is None:
             return scatter

@@ -70,15 +70,14 @@ class Terms:
         self.idiom, self.operand, self.arrays, self.masks = idiom, operand, arrays, masks
         self.b, self.is_computed = Builder("starts"), False
         numbers = (abs(integer(x) or 0) for x in ast.walk(idiom.index) if isinstance(x, ast.expr))
-        most = max(operand.size, *operand.dims, *numbers)
+        if (most := max(operand.size, 0, *operand.dims, *numbers)) >= 1 << 63:
+            raise self.error(None, f"{most} does not fit in s64", "use a smaller number")
         is_wide = most >= 1 << 31 or any(x.dtype.bits > 32 or x.dtype is DType.U32 for x in arrays)
         self.dtype = DType.S64 if is_wide else DType.S32
         names = index_names(idiom.index)
-        if not names and arrays:
-            raise self.error(None, "the pattern never uses the indices", "name them: 'x[:, i]'")
         self.names = names if len(names) == len(arrays) else ["i"]
         self.named = {n: self.parameter(n, x) for n, x in zip(self.names, arrays, strict=True)}
-        if self.names != names:
+        if len(names) > len(arrays):
             if arrays[0].dims[-1:] != (len(names),):
                 message = f"the pattern uses {len(names)} numbers of each index in {arrays[0]}"
                 hint = f"give them a last dimension of size {len(names)}, or a VALUE for each name"
@@ -87,7 +86,7 @@ class Terms:
             self.named = {n: self.cut(whole, [..., k], f"..., {k}") for k, n in enumerate(names)}
 
     def parameter(self, name: str, shape: Shape) -> Term:
-        x = self.b.parameter(Shape(shape.dtype, shape.dims), name)
+        x = self.b.parameter(Shape(shape.dtype, shape.dims), name if name.isascii() else "indices")
         if shape.dtype is DType.U64:
             x = self.b.apply("minimum", x, DType.S64.bounds[1])
         return Term(self.b.convert(x, self.dtype), name, frozenset([name]), (shape.rank, 0))
@@ -120,8 +119,6 @@ class Terms:
                 if 1 <= len(numbers) <= 3 and numbers[2:] != [0]:
                     return self.steps(range(*numbers))
         if (found := literal(node)) and all(type(n) is int for n in found.numbers):
-            if found.numbers and max(-found.bounds[0], found.bounds[1]) >= 1 << 63:
-                raise self.error(node, "this index does not fit in s64", "use a smaller one")
             return self.constant(found)
         raise self.error(node, "this item is not supported", _FORMS)
 
@@ -207,6 +204,9 @@ class Terms:
 
     def starts(self, columns: Mapping[int, Term], dims: Sequence[int]) -> Starts:
         """The terms for some operand dimensions, stacked, with more or fewer dimensions of size 1."""
+        if self.arrays and not any(term.names for term in columns.values()):
+            hint = "name them, as in 'x[:, i]', or leave INDICES out"
+            raise self.error(None, "the pattern never uses the indices", hint)
         if dynamic := [x for x in self.arrays if not x.is_static]:
             message = f"this pattern cannot take dynamic indices, such as {dynamic[0]}"
             raise self.error(None, message, "give them a fixed size")

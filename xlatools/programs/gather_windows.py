@@ -50,7 +50,7 @@ class Windows:
         self.window_places = dict(
             zip(op.window_axes(self.operand.rank), order[count:], strict=True)
         )
-        """For each dimension of the operand that a window keeps, likewise."""
+        """For each dimension of the operand that a window keeps, its dimension in the stacked array."""
         self.sizes = [
             self.stacked.dims[self.window_places[a]] if a in self.window_places else 1
             for a in range(self.operand.rank)
@@ -61,7 +61,7 @@ class Windows:
         self.slices = meaning.slices
         """The dimensions that a pattern indexes as `i:i+2`."""
         self.keeps_last = meaning.last_wins and not self.slices
-        """Whether all but the last of equal indices are dropped. Slices are taken in turn."""
+        """True if all but the last of equal indices are dropped. Slices are taken in turn."""
 
     @property
     def combine(self) -> str | None:
@@ -151,7 +151,7 @@ class Windows:
         return found.size, strays
 
     def is_superseded(self, indices: Array, batch: Axes) -> bool:
-        """Whether a later window has the same start, and only the last one counts."""
+        """True if a later window has the same start, and only the last one counts."""
         if not self.keeps_last:
             return False
         same = np.ones(self.batch_dims, bool)
