@@ -15,7 +15,7 @@ ITEMS = [
     *("i", "i", "j", "i[:, None]", "j[np.newaxis]", "i[::-1]", "i + 1", "2 * j - i", "k", "i[0]"),
     *("0", "1", "-1", "-3", "5", "[0, 2]", "np.array([[1], [-1], [0]])", "np.arange(2)", "(1, 0)"),
     *(":", ":", ":2", "1:3", "-2:", "2:1", "::2", "::-1", "3:0:-2", "None", "..."),
-    *("m", "[True, False, True]"),
+    *("i % 3", "j // 2", "m", "[True, False, True]"),
 ]
 MODES = ["", "mode='clip'", "mode='fill'", "mode='drop', wrap_negative_indices=False"]
 

@@ -13,12 +13,20 @@ from xlatools.ir import Module
 from xlatools.programs.gather import Axes
 from xlatools.programs.gather_idioms import Idiom, elements, integer, is_constant, pattern_error
 from xlatools.programs.numeric import broadcast_dims, stretch
-from xlatools.programs.subscripts import Given, per_dimension, resolved, stacked, subscript
+from xlatools.programs.subscripts import (
+    Given,
+    from_start,
+    per_dimension,
+    resolved,
+    stacked,
+    subscript,
+)
 from xlatools.shapes import DType, Shape
 from xlatools.shapes.memory import unravel
 from xlatools.values.numbers import Untyped
 
-_OPERATORS = {ast.Add: ("add", "+"), ast.Sub: ("subtract", "-"), ast.Mult: ("multiply", "*")}
+_SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Mod: "%", ast.FloorDiv: "//"}
+_OPCODES = {"+": "add", "-": "subtract", "*": "multiply"}
 _FORMS = "an item is a number, a slice, None, ..., [0, 2], arange(n), i, i[:, 0], i + 1 or i:i+2"
 
 
@@ -97,13 +105,20 @@ class Terms:
         match node:
             case ast.Name(name) if name not in self.masks:
                 return self.named[name]
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            case ast.BinOp(left, op, right) if type(op) in _SIGNS:
                 x, y = self.term(left, size), self.term(right, size)
                 self.is_computed |= bool(x.names | y.names)
                 if any(a.dtype not in (DType.S32, DType.S64) for a in self.arrays):
                     raise self.error(node, "arithmetic needs s32 or s64 indices", "convert them")
-                dims, (opcode, sign) = self.broadcast([x, y]), _OPERATORS[type(op)]
-                result = b.op(opcode, stretch(b, x.node, dims), stretch(b, y.node, dims))
+                dims, sign = self.broadcast([x, y]), _SIGNS[type(op)]
+                p, q = stretch(b, x.node, dims), stretch(b, y.node, dims)
+                if sign in _OPCODES:
+                    result = b.op(_OPCODES[sign], p, q)
+                elif (integer(right) or 0) > 0:  # Python rounds down
+                    rest = from_start(b, b.op("remainder", p, q), q)
+                    result = rest if sign == "%" else b.op("divide", b.op("subtract", p, rest), q)
+                else:
+                    raise self.error(right, "a divisor must be a positive number", "write it out")
                 return Term(result, f"({x.text} {sign} {y.text})", x.names | y.names)
             case ast.Subscript(array, index):
                 items = [*map(self.plain_item, elements(index))]
