@@ -1,12 +1,10 @@
 """The commands that a suite's cases call, with their options as they declare them."""
 
 import inspect
-import re
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
 from functools import cache, partial
-from io import BytesIO, StringIO, TextIOWrapper
+from io import BytesIO, TextIOWrapper
 from typing import get_args
 
 from typer.models import ArgumentInfo
@@ -17,8 +15,8 @@ from xlatools.jobs.suites.records import Answer, Command, Option
 
 from ._cli import registry
 from ._cli.fast_parse import Line
-from ._cli.invoke import _report
-from ._cli.output import Report, render
+from ._cli.invoke import report_of
+from ._cli.output import json_pieces, plain_text
 from ._views.runs import show_findings
 
 _KINDS = {
@@ -69,20 +67,13 @@ def _call(words: Sequence[str], text: str | None) -> Answer:
     """Run a command line, with the text as its standard input."""
     stdin, sys.stdin = sys.stdin, TextIOWrapper(BytesIO((text or "").encode()))
     try:
-        report = _report(words, shows_logs())
+        report = report_of(words, shows_logs())
     finally:
         sys.stdin = stdin
 
     def describe(run: Run | None) -> str:
-        text = _shown(Report(show=partial(show_findings, run=run) if run else report.show))
-        return re.sub(r"\x1b\[[\d;]*m", "", text).strip()
+        return plain_text(partial(show_findings, run=run) if run else report.show)
 
     return Answer(
-        report.status, report.errors, report.runs, partial(_shown, report, True), describe
+        report.status, report.errors, report.runs, lambda: "".join(json_pieces(report)), describe
     )
-
-
-def _shown(report: Report, as_json: bool = False) -> str:
-    with redirect_stdout(StringIO()) as shown, redirect_stderr(StringIO()):
-        render(report, as_json=as_json)
-    return shown.getvalue()

@@ -10,6 +10,10 @@ from ._options.unused import unused_without_running
 from ._views.einsum import show_plan
 from ._views.runs import program_report
 
+MAIN_OPTIONS = (
+    "--explain --sizes --type --accumulate --path --device --against --expect --output --emit"
+)
+
 
 def command(
     spec: Spec,

@@ -10,6 +10,8 @@ from ._views.runs import program_report
 Text = Annotated[str, argument("EXPR", "An expression in NumPy's notation.")]
 Values = Annotated[list[str] | None, argument("NAME=VALUE...", "What its names stand for.")]
 
+MAIN_OPTIONS = "--device --against --expect --atol --rtol --seed --output --emit"
+
 
 def help_sections() -> dict[str, list[tuple[str, str]]]:
     from xlatools.lazy.vocabulary import listing

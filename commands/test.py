@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from xlatools.diagnostics import Diagnostic, InputError, require_at_least
 
 from ._cli.hints import apt_hint
-from ._cli.output import Report, printable, progress
+from ._cli.output import Report, progress
 from ._options import argument, option, output_option
 from ._options.engine import Conclusive, Running, runner_of
 
@@ -33,6 +33,8 @@ Junit = Annotated[str | None, output_option("--junit", "FILE", "Write JUnit XML.
 
 _STATUSES = ("passed", "failed", "skipped")
 _SKIPS_SHOWN = 10
+
+MAIN_OPTIONS = "-k --device --jobs --junit --timeout --quiet"
 
 
 def command(
@@ -133,11 +135,11 @@ def _with_apt_hints(result: CaseResult) -> CaseResult:
 
 def _show_cases(console: Console, results: list[CaseResult]) -> None:
     for result in [result for result in results if result.status == "skipped"][:_SKIPS_SHOWN]:
-        console.print(printable(f"skipped {result.title}: {result.message}"), style="yellow")
+        console.print(f"skipped {result.title}: {result.message}", style="yellow")
     for result in results:
         if result.status == "failed":
             is_placed = result.name in (result.title, f"line {result.line}")
             line = "" if is_placed else f" (line {result.line})"
-            console.print(f"FAILED {printable(result.title)}{line}", style="bold red")
+            console.print(f"FAILED {result.title}{line}", style="bold red")
             for text in (result.message or "").splitlines():
-                console.print(f"  {printable(text)}")
+                console.print(f"  {text}")

@@ -4,7 +4,7 @@ import os
 import re
 
 from xlatools.diagnostics import InputError
-from xlatools.files import is_stream, read_and_keep, unreadable
+from xlatools.files import is_stream, open_input, read_and_keep, unreadable
 
 from .fast_parse import Line
 
@@ -54,7 +54,7 @@ def _is_value(word: str, *, is_first: bool) -> bool:
     if os.path.exists(word):
         if not os.access(word, os.R_OK):
             return False
-        with open(word, "rb") as stream:
+        with open_input(word) as stream:
             return bool(_ARRAY_START.match(stream.read(4096)))
     if word in FILLS or parse_number(word) is not None or leading_array(word):
         return True

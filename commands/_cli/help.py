@@ -29,7 +29,7 @@ _VALUES: Rows = [
     ("'f32[2,3]'", "Random values of this shape."),
     ("'f32[2,3]=iota'", "Or =zeros, =ones, =eye, a number or a file."),
     ("'s32[2] {0, 2}'", "An XLA literal."),
-    ("x.npy", "Or a .json, .csv or .npz file; d.npz:NAME picks one array."),
+    ("x.npy", "Or .json, .csv or .npz; d.npz:NAME picks one array."),
     ("-", "Another command's --json, or a .npy, from a pipe."),
 ]
 _STYLES = {

@@ -64,7 +64,7 @@ def invoke(words: Sequence[str]) -> int:
     report = Report()
     try:
         with one_command():
-            report = with_apt_hints(_report(words, verbose), words)
+            report = with_apt_hints(report_of(words, verbose), words)
             _deliver(report, words, as_json)
         return report.status
     except BrokenPipeError:
@@ -118,10 +118,11 @@ def _failure(error: BaseException) -> Report:
     return Report(status=status, errors=[fault])
 
 
-def _report(words: Sequence[str], verbose: bool) -> Report:
+def report_of(words: Sequence[str], verbose: bool) -> Report:
+    """Run a command line, and print nothing."""
     group, rest = registry.descend(words)
     if registry.children(group) and rest[:1] == ["help"]:
-        return _report(["help", *group, *rest[1:]], verbose)
+        return report_of(["help", *group, *rest[1:]], verbose)
     path, rest = registry.resolve(words)
     if registry.children(path):
         return _group_report(path, rest)

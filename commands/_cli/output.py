@@ -62,13 +62,7 @@ def render(report: Report, *, as_json: bool) -> None:
     for note in report.notes:
         show_note(note.text)
     if as_json:
-        document: dict[str, Any] = {"ok": report.status == 0, **report.data()}
-        for key, is_error in (("errors", True), ("warnings", False)):
-            if found := [fault.to_json() for fault in report.errors if fault.is_error == is_error]:
-                document[key] = found
-        if report.notes:
-            document["notes"] = [note.text for note in report.notes]
-        pieces = _json_pieces(document)
+        pieces = json_pieces(report)
         if on_github():  # the same JSON, in which the runner finds no command
             pieces = (piece.replace("##[", "#\\u0023[") for piece in pieces)
         sys.stdout.writelines(pieces)
@@ -87,6 +81,12 @@ def _show(show: Show, stream: IO[str]) -> None:
         show(console(stream))
 
 
+def plain_text(show: Show) -> str:
+    """What `show` prints, without colour."""
+    _show(show, shown := io.StringIO())
+    return re.sub(r"\x1b\[[\d;]*m", "", shown.getvalue()).strip()
+
+
 def show_note(text: str) -> None:
     if quiet:
         return
@@ -100,9 +100,7 @@ def findings(rule: str, show: Show, span: Span | None, file: str | None) -> list
     """A finding whose message is the start of what `show` prints; none unless it will be annotated."""
     if not on_github():
         return []
-    shown = io.StringIO()
-    _show(show, shown)
-    lines = re.sub(r"\x1b\[[\d;]*m", "", shown.getvalue()).strip().splitlines()
+    lines = plain_text(show).splitlines()
     return [Diagnostic(rule, "\n".join(lines[:_MOST_ANNOTATED_LINES]), span=span, file=file)]
 
 
@@ -116,8 +114,14 @@ def annotate(report: Report, rule: str, file: str | None) -> None:
         print(annotation(fault, "\n".join(map(printable, lines))), file=sys.stderr)
 
 
-def _json_pieces(document: dict[str, Any]) -> Iterator[str]:
-    """One line. An iterator is written as a list, one item at a time."""
+def json_pieces(report: Report) -> Iterator[str]:
+    """The report as one line of JSON. An iterator is written as a list, one item at a time."""
+    document: dict[str, Any] = {"ok": report.status == 0, **report.data()}
+    for key, is_error in (("errors", True), ("warnings", False)):
+        if found := [fault.to_json() for fault in report.errors if fault.is_error == is_error]:
+            document[key] = found
+    if report.notes:
+        document["notes"] = [note.text for note in report.notes]
     dumps = json.JSONEncoder(allow_nan=False).encode
     lists = {key: x for key, x in document.items() if isinstance(x, Iterator)}
     yield dumps({key: x for key, x in document.items() if key not in lists})[:-1]

@@ -6,6 +6,7 @@ that one annotated with a dataclass stands for all the options that the dataclas
 The help lists them under its `heading`. `--json`, `-q` and `-v` are added to every command, and
 passed to one that has a parameter `as_json`, `quiet` or `verbose`. `MAIN_OPTIONS`, in the file or
 in its group's `__init__.py`, names the options that `-h` shows; without it, `-h` shows all.
+A function `help_sections` may add rows to `--help`.
 """
 
 import dataclasses

@@ -65,6 +65,8 @@ def require_known_options(path: registry.Path, line: Line) -> None:
 def _option_hint(word: str, line: Line) -> str | None:
     long = [name for name in [*line.declared, "--help"] if name.startswith("--")]
     bare = word.lstrip("-").partition("=")[0]
+    if bare in ("o", "output") and "--save" in long:
+        return "to keep the timings, use --save"
     if len(bare) == 1:
         starting = [name for name in long if name[2] == bare] or {f"-{bare}"} & {*line.declared}
         return f"did you mean {' or '.join(starting)}?" if 0 < len(starting) < 4 else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from xlatools.diagnostics import Diagnostic, InputError, Note
 
-from .._cli.output import Report, printable, progress
+from .._cli.output import Report, progress
 from .._options import Settings
 from .._options.engine import Compute, options_of
 from .._options.timing import SAVED, Cases, Timing
@@ -93,7 +93,7 @@ def _with_verdicts(report: Report, runs: dict[str, Run]) -> Report:
         if callable(report.show):
             report.show(console)
         for name, verdict in verdicts:
-            console.print(f"{printable(name)}: ", end="")
+            console.print(f"{name}: ", end="")
             show_verdict(console, verdict)
 
     def data() -> dict[str, Any]:

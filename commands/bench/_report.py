@@ -11,7 +11,7 @@ from xlatools.diagnostics import InputError
 from xlatools.jobs.bench.tables import Table, benchmark_table, cells, save, seconds_text
 from xlatools.text import counted, elided, shortened
 
-from .._cli.output import Report, printable, table
+from .._cli.output import Report, show_rest, table
 from .._views.tables import distinct
 
 if TYPE_CHECKING:
@@ -38,7 +38,12 @@ _HOTSPOTS, _TOTALS, _CHANGES = 20, 40, 12
 def benchmark_report(benchmark: Benchmark, timing: Timing) -> Report:
     warnings = benchmark.warnings()
     report = Report(
-        benchmark.to_json, lambda console: _show(console, benchmark), 0, benchmark.notes, warnings
+        benchmark.to_json,
+        lambda console: _show(console, benchmark),
+        0,
+        benchmark.notes,
+        warnings,
+        confirms=bool(timing.save),
     )
     try:
         for path in timing.save or ():
@@ -56,7 +61,7 @@ def benchmark_report(benchmark: Benchmark, timing: Timing) -> Report:
 def _show(console: Console, benchmark: Benchmark) -> None:
     first, count = benchmark.results[0], len(benchmark.results)
     is_collective = first.bus_factor is not None
-    subject = printable(cells(first)["name"]) if count == 1 else f"{count} cases"
+    subject = cells(first)["name"] if count == 1 else f"{count} cases"
     place = benchmark.environment.get("device") or _shared(x.device for x in benchmark.results)
     jax = _shared(x.jax for x in benchmark.results)
     if place and (devices := benchmark.environment.get("devices")):
@@ -64,7 +69,7 @@ def _show(console: Console, benchmark: Benchmark) -> None:
     elif place:
         subject += f" on {place}"
     launches = counted(len(first.samples.launches), "launch", "launches")
-    title = printable(f"{subject}, {launches}{f', jax {jax}' if jax else ''}")
+    title = f"{subject}, {launches}{f', jax {jax}' if jax else ''}"
     if benchmark.ranks:
         _show_ranking(console, benchmark, title, _RANKED_COLLECTIVE if is_collective else _RANKED)
     else:
@@ -101,7 +106,7 @@ def _show_ranking(console: Console, benchmark: Benchmark, title: str, figures: l
     swept_names = [f"{name} " for name in benchmark.results[0].parameters]
     names = [*swept_names, *(key for key in where if len({row[key] for row in rows}) > 1)]
     if swept_names and len({row["name"] for row in rows}) == 1:
-        title = f"{printable(rows[0]['name'])}: {title}"
+        title = f"{rows[0]['name']}: {title}"
     else:
         names.insert(0, "name")
     headers = [">#", *names, *figures]
@@ -145,7 +150,7 @@ def _show_changes(console: Console, benchmark: Benchmark, changes: Sequence[Prof
         ]
         for name, change in zip(names, shown, strict=True)
     ]
-    title = f"profiles for one run, by the change from {printable(labels[0])}"
+    title = f"profiles for one run, by the change from {labels[0]}"
     console.print(f"\n{title}", style="bold")
     headers = ["source" if by_line else "layer", *(f">{x}" for x in labels), ">change"]
     console.print(table(headers, rows))
@@ -196,7 +201,6 @@ def _show_profile(console: Console, result: TimingResult) -> None:
         _total_rows(result.profile_totals) if result.profile_totals else _spot_rows(result.profile)
     )
     most = _TOTALS if result.profile_totals else _HOTSPOTS
-    console.print(f"\nprofile of {printable(result.name)}, for one run", style="bold")
+    console.print(f"\nprofile of {result.name}, for one run", style="bold")
     console.print(table(*Table.of(rows[:most])))
-    if (more := len(rows) - most) > 0:
-        console.print(f"and {more:,} more; --json lists all")
+    show_rest(console, len(rows) - most, "; --json lists all")

@@ -8,6 +8,8 @@ from .._options.cluster import Cluster
 from .._options.engine import Engine, options_of
 from .._options.timing import Sweep, Timing
 
+MAIN_OPTIONS = "--min-bytes --max-bytes --type --cpu-devices"
+
 
 def command(
     names: Annotated[

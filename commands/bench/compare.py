@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from xlatools.diagnostics import InputError
 from xlatools.text import counted, listed
 
-from .._cli.output import Report, printable, table
+from .._cli.output import Report, table
 from .._options import argument, option, output_option
 from .._options.timing import require_savable
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _COLUMNS = ("name", ">old", ">new", "new / old", "verdict")
+
+MAIN_OPTIONS = "--max-slowdown --quiet"
 
 
 def command(
@@ -62,11 +64,13 @@ def command(
             places[tables.where_text(pair.old), tables.where_text(pair.new)].append(pair.new.name)
         for (before, after), ran in places.items() if any(map(any, places)) else ():
             where = f"both on {after}" if before == after else f"old on {before}, new on {after}"
-            console.print(printable(f"{listed(ran, 2)}: {where}" if len(places) > 1 else where))
+            console.print(f"{listed(ran, 2)}: {where}" if len(places) > 1 else where)
         count = comparison.regressions
         found = counted(count, "regression") if count else "no regression"
         found += f" past {bound * 100:g}%"
         found += ", but not every case could be judged" if unjudged else ""
         console.print(found, style="bold red" if status else "green")
 
-    return Report(comparison.to_json, show, status, errors=[*unjudged, *comparison.warnings()])
+    return Report(
+        comparison.to_json, show, status, errors=[*unjudged, *comparison.warnings()], confirms=True
+    )

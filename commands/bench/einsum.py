@@ -27,6 +27,8 @@ Paths = Annotated[
     option("--path", "ORDER", "The order of the products, as for einsum. Repeat it to rank."),
 ]
 
+MAIN_OPTIONS = "--sizes --type --path"
+
 
 @option_group
 class RivalOrders(EinsumOptions):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from xlatools.jobs.bench.cases import Template
     from xlatools.jobs.bench.sweeps import Point
 
+MAIN_OPTIONS = "--variant --profile"
+
 
 def _expressions(words: Sequence[str]) -> list[str]:
     """The words that bind no name, and use one or call a function. A bare VALUE does neither."""

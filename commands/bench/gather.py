@@ -8,6 +8,8 @@ from ..gather import Values
 from ._indexing import RivalGathers, indexing_templates
 from ._modules import modules_report
 
+MAIN_OPTIONS = "--like --from"
+
 
 def command(
     numbers: RivalGathers,

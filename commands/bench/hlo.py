@@ -17,6 +17,8 @@ from ._modules import modules_report
 if TYPE_CHECKING:
     from xlatools.jobs.bench.cases import Template
 
+MAIN_OPTIONS = "--arg --args --variant --profile"
+
 
 def command(
     files: ModuleFiles,

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from xlatools.jobs.bench.cases import Template
     from xlatools.jobs.bench.sweeps import Point
 
+MAIN_OPTIONS = "-k --upper --starts --sizes"
+
 
 @option_group
 class MatrixOptions:

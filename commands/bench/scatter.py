@@ -8,6 +8,8 @@ from ..scatter import Values
 from ._indexing import RivalScatters, indexing_templates
 from ._modules import modules_report
 
+MAIN_OPTIONS = "--like --combine --from"
+
 
 def command(
     numbers: RivalScatters,

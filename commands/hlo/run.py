@@ -14,6 +14,10 @@ from .._options.engine import Audit, Compute, runner_of
 from .._options.inputs import Adapting, Arguments, AsIs, ModuleFiles, Pick
 from .._options.unused import unused_options
 
+MAIN_OPTIONS = (
+    "--against --arg --args --expect --output --device --atol --rtol --find-nan --module --quiet"
+)
+
 
 def command(
     files: ModuleFiles,

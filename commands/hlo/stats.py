@@ -11,7 +11,7 @@ from xlatools.jobs.gates import judged
 from xlatools.jobs.inspect import caveats, read_graph, stats_of, with_dumped_input
 from xlatools.text import bytes_text, count_text, shortened
 
-from .._cli.output import Report, printable, show_rest, table
+from .._cli.output import Report, show_rest, table
 from .._options import option, output_option
 from .._options.engine import Timeout
 from .._options.gates import Gates, Target
@@ -172,7 +172,7 @@ def _show_ranking(
 def _show_lists(console: Console, stats: Stats, most: int) -> None:
     peak = stats.peak
     if peak.buffers:
-        title = f"Alive at the peak, during {printable(shortened(peak.instruction.name, 50))}"
+        title = f"Alive at the peak, during {shortened(peak.instruction.name, 50)}"
         largest = stats.largest_buffers(most)
         show_buffers(console, title, largest, len(peak.buffers) - most)
     show_advice(console, stats.advice)

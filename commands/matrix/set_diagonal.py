@@ -13,7 +13,7 @@ Diagonal = Annotated[str, argument("DIAGONAL", "The new values, as a VALUE.")]
 def command(value: Matrices, diagonal: Diagonal, *, k: Offset = 0, compute: Compute) -> Report:
     """Replace a diagonal of each matrix.
 
-    Example: xlatools matrix set-diagonal 's32[3,4]=zeros' [7,8,9] -k 1
+    Example: xlatools matrix set-diagonal 's32[3,4]=zeros' '[7,8,9]' -k 1
 
     The new values have the shape that `matrix diagonal` gives, or one that broadcasts to it.
     """

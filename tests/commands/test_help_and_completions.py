@@ -29,6 +29,20 @@ def test_help_opens_with_an_example_and_fits_the_terminal(cli, path):
     assert "<list" not in rest and "<str" not in rest
 
 
+@pytest.mark.parametrize("path", list(paths()), ids=" ".join)
+def test_the_short_help_has_an_example_and_a_dozen_options_at_most(cli, path):
+    short, full = (cli(*path, flag).out for flag in ("-h", "--help"))
+    shown, every = ({*re.findall(r"(?m)^  (?:-\w, )?(--?[\w-]+)", x)} for x in (short, full))
+    assert short.startswith("Example") and len(shown) <= 12 and shown <= every
+    assert ("--help` shows" in short) == (shown != every)
+    if not registry.children(path):
+        assert {*getattr(registry.module_at(path), "MAIN_OPTIONS", "").split()} <= shown
+
+
+def test_a_groups_help_has_the_options_of_its_default_command(cli):
+    assert "--sharding" in cli("shape", "-h").out and "scan" in cli("shape", "-h").out
+
+
 def test_help_groups_options_and_explains_values(cli):
     text = cli("help", "hlo", "run").out
     assert text == cli("hlo", "run", "--help").out == cli("hlo", "help", "run").out
@@ -106,6 +120,7 @@ def test_a_terminal_gets_messages_broken_between_words(cli, monkeypatch):
         (["shape", "--json", "equal", "f32[]", "f32[]"], "write `xlatools shape equal"),
         (["run", "m.hlo"], "`xlatools hlo run`"),
         (["help", "check"], "`xlatools hlo check`"),
+        (["bench", "shape", "-o", "times.json"], "use --save"),
         (["hlo", "optimize"], "the commands are"),
         (["hlo", "run", "m.hlo", "-d", "cpu"], "--device"),
         (["hlo", "run", "m.hlo", "-device", "cpu"], "did you mean --device?"),

@@ -9,8 +9,8 @@ from collections.abc import Collection
 from itertools import pairwise
 
 from xlatools.ir.strings import STRING
+from xlatools.shapes.parse import TENSOR
 
-TENSOR = r"tensor<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*+>"
 VALUE = r"%[\w#$.-]+"
 WORD_START = r"(?<![\w.@%$\"-])"
 CHECK = rf"{WORD_START}(?P<target>check\.expect_\w+)\s*\("

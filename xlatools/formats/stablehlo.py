@@ -10,7 +10,7 @@ from xlatools import limits
 from xlatools.diagnostics import EngineError, InputError, Note, Source, Span
 from xlatools.formats.converted import read_shielded
 from xlatools.formats.exported import Exported
-from xlatools.formats.iree import TENSOR, without_iree
+from xlatools.formats.iree import without_iree
 from xlatools.formats.locations import with_readable_aliases, without_locations
 from xlatools.formats.symbolic import UNNAMED, Sizes, sizes_for, symbols_in
 from xlatools.ir import Instruction, Module
@@ -24,6 +24,7 @@ from xlatools.runtime.client import worker_for
 from xlatools.runtime.protocol.messages import FromStableHlo
 from xlatools.runtime.protocol.stablehlo import REFUSED, Converted, Quantisation
 from xlatools.shapes import Layout, ProgramShape, Shape
+from xlatools.shapes.parse import TENSOR
 from xlatools.text import braced, bytes_text, listed, shortened
 
 Reading = tuple[Module, tuple[Note, ...]]

@@ -49,21 +49,19 @@ class StubOptions:
 
     readings: Sequence[Sequence[Stub]] = ()
     """For each stub, the ways to read it, longest name first: a target may hold `=`."""
-    folder: str = ""
-    """Where the paths start."""
     modules: dict[object, Module] = field(default_factory=dict, compare=False)
     """The files that have been read. Many cases may share them, and a pipe can be read only once."""
 
     @staticmethod
-    def parse(texts: Iterable[str], folder: str = "") -> "StubOptions":
+    def parse(texts: Iterable[str]) -> "StubOptions":
         """From the values of `--stub`. Each file counts as an input, whether or not a call needs it."""
         readings = []
         for text in dict.fromkeys(texts):
             cuts = [at for at in reversed(range(len(text))) if text[at] == "="]
             readings.append([Stub(text, None), *(Stub(text[:at], text[at + 1 :]) for at in cuts)])
             for at in cuts:
-                note_input(os.path.join(folder, text[at + 1 :]))
-        return StubOptions(readings, folder)
+                note_input(text[at + 1 :])
+        return StubOptions(readings)
 
     @staticmethod
     def of(stand_ins: StandIns | None) -> "StubOptions":
@@ -196,8 +194,7 @@ class _Chooser:
                 count = len(Shape.tuple_of(parameters.signature.parameters).arrays())
                 return dict(enumerate(dims[:count]))
 
-            path = os.path.join(self._options.folder, source)
-            module = read_file(path, Selection(sizes=Sizes(of_arguments=sizes))).valid_module()
+            module = read_file(source, Selection(sizes=Sizes(of_arguments=sizes))).valid_module()
             read[source, dims if asked else None] = module
         return module
 

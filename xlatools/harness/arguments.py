@@ -90,9 +90,7 @@ def given_arrays(arrays: Iterable[Array]) -> list[Given]:
     return [Given(None, ValueSpec("the array", array)) for array in arrays]
 
 
-def read_given(
-    values: Sequence[str] = (), archive: str | None = None, folder: str = ""
-) -> list[Given]:
+def read_given(values: Sequence[str] = (), archive: str | None = None) -> list[Given]:
     """Read `[NAME=]VALUE` texts and a `.npz` file, once for any number of modules."""
     given = []
     if archive is not None:
@@ -101,10 +99,10 @@ def read_given(
             in_order = list(specs) == [f"arr_{i}" for i in range(len(specs))]
             given += [Given(None if in_order else name, spec, True) for name, spec in specs.items()]
         else:
-            given += [Given(None, spec, True) for spec in read_arguments(archive, folder)]
+            given += [Given(None, spec, True) for spec in read_arguments(archive)]
     for text in values:
         name, value = split_name(text)
-        given.append(Given(name, read_value(value, folder)))
+        given.append(Given(name, read_value(value)))
     return given
 
 

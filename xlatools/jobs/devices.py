@@ -11,6 +11,7 @@ from xlatools.diagnostics import InputError
 from xlatools.engines.case import Case
 from xlatools.engines.xla import XlaEngine, open_xla
 from xlatools.ir import Module
+from xlatools.programs.numeric import all_reduce
 from xlatools.runtime.devices import (
     REFERENCE,
     Placement,
@@ -161,7 +162,6 @@ def cross_replica_sum(shapes: Sequence[Shape], replicas: int, scale: float = 1) 
     b = Builder("cross_replica_sum")
     sums = []
     for x in [b.parameter(shape, "x") for shape in shapes]:
-        add = b.combiner("add", x.shape.dtype)
-        total = b.op("all-reduce", x, replica_groups="{}", to_apply=add)
+        total = all_reduce(b, x)
         sums.append(total if scale == 1 else b.apply("multiply", total, scale))
     return b.module(b.tuple(sums), {"replica_count": str(replicas)})

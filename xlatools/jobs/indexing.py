@@ -212,10 +212,9 @@ def gather_call(
     numbers: GatherNumbers,
     like: str | None = None,
     source: str | None = None,
-    folder: str = "",
 ) -> IndexingCall:
     """`values` are the operand and the indices. `source` is `FILE:INSTRUCTION`, or a paste."""
-    given = Given("gather", values, numbers, like, source, folder)
+    given = Given("gather", values, numbers, like, source)
     operand, *arrays = (spec.shape.without_layout() for spec in given.specs)
     x, numbers, fill = given.specs[0], given.numbers, given.meaning.fill_value
     if fill is not None and not x.is_typed:
@@ -236,11 +235,10 @@ def scatter_call(
     numbers: ScatterNumbers,
     like: str | None = None,
     source: str | None = None,
-    folder: str = "",
     combine: str | None = None,
 ) -> IndexingCall:
     """`values` are the operand, the indices and the updates, which may be one plain number."""
-    given = Given("scatter", values, numbers, like, source, folder)
+    given = Given("scatter", values, numbers, like, source)
     (x, *_, u), numbers, idiom = given.specs, given.numbers, given.idiom
     operand, *arrays, updates = (spec.shape.without_layout() for spec in given.specs)
     pasted_operand, _, pasted_updates = given.pasted_shapes

@@ -16,6 +16,7 @@ from xlatools.ir import Computation, Instruction, Module
 from xlatools.programs.gather_paste import ARRAY, Constant, Pasted, hlo_operands
 from xlatools.programs.numeric import stretch
 from xlatools.shapes import Shape, parse_shape
+from xlatools.shapes.parse import TENSOR
 
 _Line = tuple[re.Match[str], list[str]]
 """A value's definition, and the names of its operands."""
@@ -95,7 +96,7 @@ def in_text(
             return _of_jaxpr(lines, name)
         source = "\n".join(line[0] for line in lines)
         if found.notation == "mlir":
-            result = re.findall(r"tensor<(?:[^<>]|<[^<>]*>)*>", source)[-1]
+            result = re.findall(TENSOR, source)[-1]
             source = f"func.func @main() -> {result} {{\n{source}\nreturn {name} : {result}\n}}"
         else:
             source = f"HloModule constant\nENTRY main {{\n{source}\n}}"

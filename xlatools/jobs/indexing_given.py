@@ -46,7 +46,6 @@ class Given(Generic[Numbers]):
         numbers: Numbers,
         like: str | None,
         source: str | None,
-        folder: str,
     ) -> None:
         self.opcode: str = opcode
         self.roles: tuple[str, ...] = ROLES[: 2 if opcode == "gather" else 3]
@@ -63,12 +62,12 @@ class Given(Generic[Numbers]):
         self.pasted: Pasted | None = None
         self.meaning: Meaning = Meaning()
         if source is None and like is None:
-            values, source = _without_paste(values, folder)
+            values, source = _without_paste(values)
         _require_one_source(numbers, like, source)
         if source is not None:
             from xlatools.jobs.indexing_sources import read_source
 
-            self.pasted = read_source(opcode, source, folder)
+            self.pasted = read_source(opcode, source)
             self.numbers = overlaid(type(numbers)(**self.pasted.numbers), numbers)
             self.notes += self.pasted.notes
             self.meaning = self.pasted.meaning
@@ -85,7 +84,7 @@ class Given(Generic[Numbers]):
             self.names = index_names(self.idiom.index)
             promised = {key: True for key in self.idiom.promises if hasattr(numbers, key)}
             self.numbers = replace(numbers, **promised)  # type: ignore[arg-type]
-        specs = read_each(values, lambda value: read_value(value, folder))
+        specs = read_each(values, read_value)
         number = self.idiom.number if self.idiom and opcode == "scatter" else None
         counts: set[int] = {len(self.names), min(len(self.names), 1)} if self.idiom else {1}
         is_repeated = specs and specs[-1].label == number and len(specs) - 1 not in counts
@@ -213,23 +212,22 @@ class Given(Generic[Numbers]):
         return found or "set"
 
 
-def _without_paste(values: Sequence[object], folder: str) -> tuple[Sequence[object], str | None]:
+def _without_paste(values: Sequence[object]) -> tuple[Sequence[object], str | None]:
     """The VALUEs, and the paste or the file of one that stands among them."""
     words = [value for value in values if isinstance(value, str)]
     if len(values) == 1 and words and not is_array_file(words[0]):
         paths = words[0], words[0].rpartition(":")[0]
-        exists = any(p == "-" or (p and os.path.exists(os.path.join(folder, p))) for p in paths)
+        exists = any(p == "-" or os.path.exists(p) for p in paths)
         if exists or words[0].endswith(_TEXT_FILES):
             return [], words[0]
-    pieces = [word for word in words if _holds_paste(word, folder)]
+    pieces = [word for word in words if _holds_paste(word)]
     rest = [value for value in values if not (isinstance(value, str) and value in pieces)]
     return rest, " ".join(pieces) or None
 
 
-def _holds_paste(word: str, folder: str) -> bool:
-    path = os.path.join(folder, word)
-    if word.endswith(_TEXT_FILES) and os.path.isfile(path):
-        word = decode(read_bytes(path)) or ""
+def _holds_paste(word: str) -> bool:
+    if word.endswith(_TEXT_FILES) and os.path.isfile(word):
+        word = decode(read_bytes(word)) or ""
     if "_" not in word and "Numbers" not in word:  # spares plain VALUEs an import
         return False
     from xlatools.programs.gather_paste import is_paste

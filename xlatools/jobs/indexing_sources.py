@@ -21,7 +21,7 @@ from xlatools.text import listed
 Found = TypeVar("Found", Instruction, Pasted)
 
 
-def read_source(opcode: str, source: str, folder: str = "") -> Pasted:
+def read_source(opcode: str, source: str) -> Pasted:
     """`source` is `FILE[:NAME]`, `-` for standard input, or the text itself."""
     from xlatools.formats.load import Selection, read_data, read_file, read_text
     from xlatools.formats.pasted import cleaned
@@ -29,7 +29,7 @@ def read_source(opcode: str, source: str, folder: str = "") -> Pasted:
     if is_paste(source):
         file, name, text = "<text>", "", source
     else:
-        path, name = _path_and_name(source, folder)
+        path, name = _path_and_name(source)
         file, data = display_name(path), None if os.path.isdir(path) else read_bytes(path)
         decoded = None if data is None else decode(data)
         if decoded is None or not is_paste(decoded):
@@ -68,11 +68,11 @@ def read_source(opcode: str, source: str, folder: str = "") -> Pasted:
     return _of_arrays(_chosen(pastes, matches, opcode, name, file))
 
 
-def _path_and_name(source: str, folder: str) -> tuple[str, str]:
+def _path_and_name(source: str) -> tuple[str, str]:
     path, colon, name = source.rpartition(":")
-    if not colon or os.path.exists(os.path.join(folder, source)):
+    if not colon or os.path.exists(source):
         path, name = source, ""
-    return path if path == "-" else os.path.join(folder, path), name.removeprefix("%")
+    return path, name.removeprefix("%")
 
 
 def _in_module(module: Module, opcode: str, name: str, file: str) -> Pasted:

@@ -10,8 +10,9 @@ from xlatools.engines.case import Case
 from xlatools.engines.reference import ReferenceEngine
 from xlatools.harness.options import RunOptions
 from xlatools.harness.prepare import prepare
-from xlatools.lazy.graph import Node, Round, Trace, all_reduce, record
+from xlatools.lazy.graph import Node, Round, Trace, record
 from xlatools.lazy.replicas import replication, rounds_behind
+from xlatools.programs.numeric import all_reduce
 from xlatools.runtime.devices import REFERENCE
 from xlatools.values.deferred import Array
 

@@ -14,6 +14,7 @@ from xlatools.builder import Builder
 from xlatools.diagnostics import InputError
 from xlatools.engines.buffers import Buffer
 from xlatools.ir import Instruction, Module
+from xlatools.programs.numeric import all_reduce
 from xlatools.shapes import DType, Shape
 from xlatools.text import listed
 from xlatools.values.deferred import Array
@@ -79,10 +80,6 @@ def record(build: Callable[..., Instruction], *inputs: Node, **settings: Any) ->
 
 
 _serials = count()
-
-
-def all_reduce(b: Builder, x: Instruction) -> Instruction:
-    return b.op("all-reduce", x, replica_groups="{}", to_apply=b.combiner("add", x.shape.dtype))
 
 
 class Round:

@@ -16,6 +16,7 @@ from xlatools.ir.reader import read_module
 from xlatools.ops.indexing import PROMISES
 from xlatools.programs.gather import COMBINER_NAMES, GatherNumbers, Meaning, ScatterNumbers
 from xlatools.shapes import Shape, parse_shape
+from xlatools.shapes.parse import TENSOR
 from xlatools.values.numbers import parse_number
 
 KEYS = {
@@ -24,7 +25,6 @@ KEYS = {
 }
 
 ARRAY = r"\w+\[[^\[\]]*\](?:\{[^{}]*\})?"
-_TENSOR = r"tensor<(?:[^<>]|<[^<>]*>)*>"
 _HLO = (
     rf"(?<![\w.\-])(?:%?([\w.\-]+)\s*=\s*)?(?:({ARRAY}|\((?:[^()]|\([^()]*\))*\))\s*)?"
     r"(?<![\w.\-])(gather|scatter)\("
@@ -137,13 +137,13 @@ class _Reader:
             end = head.end() - 1
             while bracket := re.compile(r"[\s<>]*[({]").match(self.text, end):
                 end = self.past_brackets(bracket.end() - 1)
-            typed = rf"[\s>]*:\s*\(([^()]*)\)\s*->\s*({_TENSOR})?"
+            typed = rf"[\s>]*:\s*\(([^()]*)\)\s*->\s*({TENSOR})?"
             types = re.compile(typed).match(self.text, end)
             yield Pasted(
                 opcode,
                 name or opcode,
                 _with_mlir_defaults(opcode, self.numbers(opcode, head.end(), end)),
-                tuple(map(parse_shape, re.findall(_TENSOR, types[1]))) if types else (),
+                tuple(map(parse_shape, re.findall(TENSOR, types[1]))) if types else (),
                 _shape(types[2]) if types else None,
                 _region_combiner(self.text[head.end() : end]),
                 notation="mlir",

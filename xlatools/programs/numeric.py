@@ -1,4 +1,4 @@
-"""NumPy's habits that HLO lacks: broadcasting, where indexing puts dimensions, and wide sums."""
+"""NumPy's habits that HLO lacks: broadcasting, where indexing puts dimensions, and sums."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -56,3 +56,8 @@ def total(b: Builder, x: Node, axes: Sequence[int]) -> Node:
     dtype = x.shape.dtype
     wide = b.convert(x, accumulating_type(dtype))
     return b.convert(b.reduce(wide, axes, "or" if dtype is DType.PRED else "add"), dtype)
+
+
+def all_reduce(b: Builder, x: Node) -> Node:
+    """The sum over all replicas."""
+    return b.op("all-reduce", x, replica_groups="{}", to_apply=b.combiner("add", x.shape.dtype))

@@ -18,6 +18,8 @@ from xlatools.shapes.grammar import (
 )
 from xlatools.shapes.shape import TOKEN, UNBOUNDED, ProgramShape, Shape
 
+TENSOR = r"tensor<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*+>"
+"""A pattern for an MLIR tensor type."""
 _COMMENT = r"(?s)/\*.*?(?:\*/|\Z)|//[^\n]*"
 _HLO_LINE = (
     r"(?s)\s*+(?:(?:ROOT\s++)?%?[\w.\-]++\s*+=\s*+)?(b?\(.*?\)|\w++\[[^\]]*+\](?:\{[^}]*+\})?)"

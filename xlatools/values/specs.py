@@ -179,26 +179,23 @@ def split_name(text: str) -> tuple[str | None, str]:
     return named[1].strip().removeprefix("%"), named[2]
 
 
-def read_value(value: object, folder: str = "") -> ValueSpec:
-    """Read one VALUE: its text, or an array, a number, nested lists or an array's JSON.
-
-    Files are looked for in `folder`.
-    """
-    specs = read_values(value, folder, single=True)
+def read_value(value: object) -> ValueSpec:
+    """Read one VALUE: its text, or an array, a number, nested lists or an array's JSON."""
+    specs = read_values(value, single=True)
     if len(specs) != 1:  # a record that was given from Python
         message = f"{shortened(str(value))} holds {counted(len(specs), 'array')}, not one"
         raise InputError("value.count", message)
     return specs[0]
 
 
-def read_values(value: object, folder: str = "", *, single: bool = False) -> list[ValueSpec]:
+def read_values(value: object, *, single: bool = False) -> list[ValueSpec]:
     """Like `read_value`, for sources that hold several arrays: `.npz` and a command's JSON."""
     if isinstance(value, ValueSpec):
         return [value]
     if isinstance(value, os.PathLike):
-        return _read_file(os.path.join(folder, value), single=single)
+        return _read_file(os.fspath(value), single=single)
     if isinstance(value, str):
-        return _read_text(value, folder, single)
+        return _read_text(value, single)
     if hasattr(value, "__array__"):
         return [ValueSpec("the array", _from_array(value), is_binary=True)]
     return _from_json(value, shortened(str(value), 40))
@@ -214,41 +211,40 @@ def is_array_file(text: str) -> bool:
     return bool(_ARRAY_FILE.fullmatch(text))
 
 
-def split_member(text: str, folder: str = "") -> tuple[str, str | None] | None:
+def split_member(text: str) -> tuple[str, str | None] | None:
     """`FILE` or `FILE:NAME` as a path and a name, if the file exists. The longest path wins."""
     for end in [len(text), *reversed([colon.start() for colon in re.finditer(":", text[:4096])])]:
-        path = "-" if text[:end] == "-" else os.path.join(folder, text[:end])
+        path = text[:end]
         if path == "-" or (end and os.path.exists(path)):
             return path, text[end + 1 :] if end < len(text) else None
     return None
 
 
-def _read_text(text: str, folder: str, single: bool) -> list[ValueSpec]:
+def _read_text(text: str, single: bool) -> list[ValueSpec]:
     label = shortened(text.strip(), 40)
     if (number := parse_number(text)) is not None:
         return [ValueSpec(label, Untyped([number], ()))]
-    file = split_member(text, folder)
+    file = split_member(text)
     if file and file[0].lower().endswith(ARRAY_FILES):
         return _read_file(*file, single=single)
     if text.lstrip().startswith("["):
         return [ValueSpec(label, _read_list(text))]
     if shaped := _SHAPED.fullmatch(_respelled(text)):
-        return [ValueSpec(label, _read_shaped(shaped, folder))]
+        return [ValueSpec(label, _read_shaped(shaped))]
     if file:
         return _read_file(*file, single=single)
     if missing := _ARRAY_FILE.fullmatch(text):
-        return _read_file(os.path.join(folder, missing[1]))
+        return _read_file(missing[1])
     if re.match(r"\s*\w+\s*\[", text):
         parse_shape(text)
     raise InputError("value.syntax", f"cannot read {label!r} as a value", _FORMS)
 
 
-def read_arguments(text: str, folder: str = "") -> list[ValueSpec]:
+def read_arguments(text: str) -> list[ValueSpec]:
     """Like `read_values`, but of a file that records a whole run it takes the arguments."""
-    path = os.path.join(folder, text)
-    if os.path.isfile(path) and not text.lower().endswith(ARRAY_FILES):
-        return list(_read_literal_file(path, arguments=True).values())
-    return read_values(text, folder)
+    if os.path.isfile(text) and not text.lower().endswith(ARRAY_FILES):
+        return list(_read_literal_file(text, arguments=True).values())
+    return read_values(text)
 
 
 def _read_literal_file(path: str, *, arguments: bool) -> dict[str, ValueSpec]:
@@ -282,7 +278,7 @@ def _read_list(text: str) -> Untyped:
         raise InputError("value.syntax", message, hint) from None
 
 
-def _read_shaped(parts: re.Match[str], folder: str) -> Array | Filled:
+def _read_shaped(parts: re.Match[str]) -> Array | Filled:
     written, equals, rest = parts.groups()
     shape = parse_shape(written)
     if not shape.is_array:
@@ -301,7 +297,7 @@ def _read_shaped(parts: re.Match[str], folder: str) -> Array | Filled:
         raise InputError("value.fill", f"unknown fill {rest!r}", hint, span)
     if _SHAPED.fullmatch(rest) and not is_array_file(rest):
         raise InputError("value.syntax", "a value has only one shape", _FORMS)
-    return read_value(rest, folder).array_named(shape, "the shape before it")
+    return read_value(rest).array_named(shape, "the shape before it")
 
 
 def _read_file(path: str, member: str | None = None, *, single: bool = False) -> list[ValueSpec]:
@@ -389,7 +385,7 @@ def _json_text(text: str, label: str) -> ValueSpec:
     shaped = _SHAPED.fullmatch(text)
     if shaped is None or shaped[2]:
         raise InputError("value.json", f"{label} holds {shortened(text)}, which is not an array")
-    return ValueSpec(label, _read_shaped(shaped, ""))
+    return ValueSpec(label, _read_shaped(shaped))
 
 
 def _restored(value: Untyped, digits: Any) -> Untyped:

@@ -26,6 +26,7 @@ from xlatools.jobs.bench.schedule import Effort, Progress
 from xlatools.jobs.bench.sweeps import Point, points, require_few, require_used
 from xlatools.jobs.bench.timers import Job, bench_jobs
 from xlatools.ops.distributed.spread import require_simulable
+from xlatools.programs.numeric import all_reduce
 from xlatools.runtime.devices import split_python
 from xlatools.runtime.protocol.messages import DeviceName
 from xlatools.shapes import DType, Shape
@@ -51,7 +52,7 @@ class Collective(NamedTuple):
 
 
 def _all_reduce(b: Builder, x: Node, n: int) -> Node:
-    return b.op("all-reduce", x, replica_groups="{}", to_apply=b.combiner("add", x.shape.dtype))
+    return all_reduce(b, x)
 
 
 def _all_gather(b: Builder, x: Node, n: int) -> Node:

@@ -12,7 +12,8 @@ import re
 from collections.abc import Callable
 
 from xlatools.formats import iree
-from xlatools.formats.iree import TENSOR, VALUE, Functions, on_its_lines, without_comments
+from xlatools.formats.iree import VALUE, Functions, on_its_lines, without_comments
+from xlatools.shapes.parse import TENSOR
 
 _DIVIDER = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 _CALLED = r'(?:@"?|(?:call_target_name|custom_call_target)\s*=\s*")check\.'
