@@ -24,17 +24,18 @@ def test_a_saved_array_names_its_type(tmp_path, dtype, name, dims):
     assert [header.shape for header in read_headers(path).values()] == [Shape(dtype, dims)]
 
 
-def test_one_type_is_never_read_as_another(tmp_path):
+def test_one_type_is_never_read_as_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     x = np.array([0.5, 1], ml_dtypes.float8_e5m2)
     write_arrays(tmp_path / "new.npy", [x])
     np.savez(tmp_path / "raw.npz", x.view("V1"), x.astype(ml_dtypes.bfloat16).view("V2"))
-    assert read_value("f8e4m3fn[2]=new.npy", str(tmp_path)).array().tolist() == [0.5, 1]
+    assert read_value("f8e4m3fn[2]=new.npy").array().tolist() == [0.5, 1]
     for value in ("f8e5m2[2]=new.npy", "new.npy"):
         with pytest.raises(InputError) as caught:
-            read_value(value, str(tmp_path)).array_for(parse_shape("f8e4m3fn[2]"), "x")
+            read_value(value).array_for(parse_shape("f8e4m3fn[2]"), "x")
         assert caught.value.rule == "value.type"
-    assert read_value("f8e5m2[2]=raw.npz:arr_0", str(tmp_path)).array().tolist() == [0.5, 1]
-    only_type = read_value("raw.npz:arr_1", str(tmp_path)).array_for(parse_shape("bf16[2]"), "x")
+    assert read_value("f8e5m2[2]=raw.npz:arr_0").array().tolist() == [0.5, 1]
+    only_type = read_value("raw.npz:arr_1").array_for(parse_shape("bf16[2]"), "x")
     assert only_type.tolist() == [0.5, 1]
 
 

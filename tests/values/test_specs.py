@@ -146,10 +146,11 @@ def test_a_csv_column_is_a_vector_if_one_is_wanted(write):
 
 
 @pytest.mark.parametrize("name", ["w", "arr_0", "a/b", "params['w']", "a:b", "layer.0.npy.x"])
-def test_one_member_of_an_archive_is_read_alone(name, tmp_path):
+def test_one_member_of_an_archive_is_read_alone(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     np.savez(tmp_path / "d.npz", config=np.array([{}]), **{name: np.arange(3.0)})
-    assert read_value(f"d.npz:{name}", str(tmp_path)).array().tolist() == [0, 1, 2]
-    assert read_value(f"s8[3]=d.npz:{name}", str(tmp_path)).array().dtype == np.int8
+    assert read_value(f"d.npz:{name}").array().tolist() == [0, 1, 2]
+    assert read_value(f"s8[3]=d.npz:{name}").array().dtype == np.int8
 
 
 @pytest.mark.parametrize("text", ["d.npz", "d.npz:", "d.npz:nothing"])
@@ -163,10 +164,11 @@ def test_the_hint_for_an_archive_can_be_followed(text, tmp_path, monkeypatch):
     assert read_value(*shlex.split(hint.partition("as in ")[2])).array() == 1.5
 
 
-def test_a_file_with_a_members_name_wins(tmp_path):
+def test_a_file_with_a_members_name_wins(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     np.savez(tmp_path / "d.npz", w=1)
     (tmp_path / "d.npz:w").write_text("s32[] 2")
-    assert read_value("d.npz:w", str(tmp_path)).array() == 2
+    assert read_value("d.npz:w").array() == 2
 
 
 def test_outputs_are_picked_by_number_and_a_pipe_serves_twice(cli):
@@ -192,10 +194,11 @@ def test_outputs_are_picked_by_number_and_a_pipe_serves_twice(cli):
         (np.zeros((0, 2)), "f32"),
     ],
 )
-def test_a_shape_converts_a_file(stored, dtype, tmp_path):
+def test_a_shape_converts_a_file(stored, dtype, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     np.save(tmp_path / "x.npy", stored)
     shape = parse_shape(f"{dtype}{list(stored.shape)}")
-    found = read_value(f"{shape}=x.npy", str(tmp_path)).array()
+    found = read_value(f"{shape}=x.npy").array()
     assert shape_of(found) == shape
     assert found.tobytes() == stored.astype(numpy_type(shape.dtype)).tobytes()
 
@@ -219,8 +222,11 @@ def test_a_shape_converts_a_file(stored, dtype, tmp_path):
         ([1.0, 2.0], "f32[3]", "value.shape"),
     ],
 )
-def test_a_conversion_that_does_more_than_round_is_refused(stored, shape, rule, tmp_path):
+def test_a_conversion_that_does_more_than_round_is_refused(
+    stored, shape, rule, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     np.save(tmp_path / "x.npy", stored)
     with pytest.raises(XlatoolsError) as caught:
-        read_value(f"{shape}=x.npy", str(tmp_path))
+        read_value(f"{shape}=x.npy")
     assert caught.value.rule == rule
