@@ -54,8 +54,8 @@ def command(
     Example: xlatools hlo compare f32.capture int8.capture --logits --max-kl 0.01
 
     Two captures run on their own arguments, and other modules on the same ones. Both run on
-    --device; with --against, B runs there instead. Exits 1 for a difference beyond rounding in the
-    narrower type; or, with --max-error or --max-kl, only above those.
+    --device; with --against, B runs there instead. Exits 1 if they differ in double precision, or
+    a device is wrong; or, with --max-error or --max-kl, only above those.
     """
     require_at_least(depth, "--depth", 1)
     require_at_least(top, "--top", 1)

@@ -169,7 +169,7 @@ captured:
   _about: After the script has run. With --json its standard output goes to standard error.
   captures: saved_call[]
   script_status: integer -- The script's exit status. Negative for a signal.
-  nan?: suspect_call | null -- With --find-nan. Null if every call gave finite outputs.
+  nan?: suspect_call | null -- With --find-nan. Null if no NaN or infinity was found that counts.
 
 saved_call:
   module: string

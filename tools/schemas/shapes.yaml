@@ -160,7 +160,7 @@ floats:
   values: float[] -- One for each number and type.
 
 float_bits:
-  text: string -- The shortest text that reads back as this value.
+  text: string -- XLA's text, which reads back as this value. An f32 has 6 digits, or 9 if it needs them.
   bits: string -- In hex, such as 0x3dcd.
 
 float:
