@@ -72,12 +72,13 @@ _xlatools() {
             esac ;;
         'xlatools bench eval')
             words=''
-            options='--help --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --json --quiet -q --verbose -v'
+            options='--help --variant --sweep --name --profile --runs --time --launches --save --plot --device --timeout --xla --cpu-devices --seed --against --atol --rtol --conclusive --expect --output -o --emit --processes --coordinator --process-id --cluster --precision --json --quiet -q --verbose -v'
             case "$previous" in
                 --device) words='cpu gpu tpu reference' ;;
                 --against) words='cpu gpu tpu reference' ;;
                 --emit) words='hlo stablehlo' ;;
                 --cluster) words='slurm mpi' ;;
+                --precision) words='highest high default' ;;
             esac ;;
         'xlatools bench gather')
             words=''

@@ -115,3 +115,10 @@ def log_lines(log: Callable[[str], object], text: str) -> None:
 def release(version: str) -> tuple[int, ...]:
     """The numbers by which versions of jax are ordered."""
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def quoted(word: str) -> str:
+    """A word for a shell. One with apostrophes, such as `params['w']`, gets double quotes if it can."""
+    from shlex import quote
+
+    return f'"{word}"' if "'" in word and not {*word} & {*'"$`\\!'} else quote(word)

@@ -68,7 +68,12 @@ class Comparing(Engine):
 
     against: Annotated[
         str | None,
-        option("--against", "DEVICE", "Run there too, and compare; f64 ranks the roundings."),
+        option(
+            "--against",
+            "DEVICE",
+            "Run there too, and compare: reference is xlatools' own interpreter, and f64 the same "
+            "in double precision.",
+        ),
     ] = None
     atol: Annotated[float | None, option("--atol", "X", "Absolute tolerance.")] = None
     rtol: Annotated[float | None, option("--rtol", "X", "Relative tolerance.")] = None

@@ -21,7 +21,7 @@ Precision = Annotated[
     option(
         "--precision",
         "highest|high|default",
-        "For f32 products on accelerators; `default` is the fastest.",
+        "For f32 products. `default` is JAX's, and the fastest; accelerators then use fewer bits.",
     ),
 ]
 

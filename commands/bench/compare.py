@@ -37,7 +37,7 @@ def command(
 
     Results are paired by name, even if their shapes changed. Exits 1 when a slowdown is both
     past the bound and outside the noise, when a case of the baseline is missing, or when a timing is
-    not of the user's whole module.
+    of a module that XLA did not get whole.
     """
     from xlatools.jobs.bench import tables
     from xlatools.jobs.bench.compare import compare, parse_bound

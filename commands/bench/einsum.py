@@ -14,6 +14,7 @@ from .._options import option, option_group
 from .._options.cluster import Cluster
 from .._options.einsum import EinsumOptions, Spec, Terms
 from .._options.engine import Compute
+from .._options.inputs import Precision
 from .._options.timing import Cases, Timing
 from ._modules import modules_report
 
@@ -27,12 +28,13 @@ Paths = Annotated[
     option("--path", "ORDER", "The order of the products, as for einsum. Repeat it to rank."),
 ]
 
-MAIN_OPTIONS = "--sizes --type --path"
+MAIN_OPTIONS = "--sizes --type --path --precision"
 
 
 @option_group
 class RivalOrders(EinsumOptions):
     path: Paths = None  # type: ignore[assignment]
+    precision: Precision = "default"
 
 
 def _is_spec(word: str) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from .._cli.output import Report
 from .._options.cluster import Cluster
 from .._options.engine import Compute
+from .._options.inputs import Precision
 from .._options.timing import Cases, Timing
 from ..eval import Text, Values
 from ._modules import modules_report
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from xlatools.jobs.bench.cases import Template
     from xlatools.jobs.bench.sweeps import Point
 
-MAIN_OPTIONS = "--variant --profile"
+MAIN_OPTIONS = "--precision --variant --profile"
 
 
 def _expressions(words: Sequence[str]) -> list[str]:
@@ -35,6 +36,7 @@ def command(
     compute: Compute,
     cluster: Cluster,
     values: Values = None,
+    precision: Precision = "default",
 ) -> Report:
     """Time expressions, and rank them.
 
@@ -46,7 +48,7 @@ def command(
     rivals = _expressions(values or ())
 
     def templates() -> list[Template]:
-        from xlatools.jobs.bench.cases import Subject, Template
+        from xlatools.jobs.bench.cases import Subject, Template, with_precision
         from xlatools.lazy.expression import read_bindings, trace_expression
         from xlatools.values.specs import read_value
 
@@ -55,8 +57,9 @@ def command(
         def make(text: str, point: Point) -> Subject:
             specs = {name: read(point.fill(value)) for name, value in given.items()}
             traced = trace_expression(point.fill(text), specs, compute.seed)
+            module = with_precision(traced.module, point.fill(precision))
             notes = [note for note in traced.notes if not rivals or note.kind != "no-effect"]
-            return Subject.of(traced.module, [] if compute.emit else traced.arguments(), notes)
+            return Subject.of(module, [] if compute.emit else traced.arguments(), notes)
 
         return [Template(" ".join(x.split()), partial(make, x)) for x in (text, *rivals)]
 

@@ -35,7 +35,7 @@ class MatrixOptions:
     sizes: Annotated[str | None, option("--sizes", "M,N", "For slice.")] = None
     transpose_x: Annotated[bool, flag("--transpose-x", "For batch-dot.")] = False
     transpose_y: Annotated[bool, flag("--transpose-y", "For batch-dot.")] = False
-    precision: Precision = "highest"
+    precision: Precision = "default"
 
     def given(self) -> dict[str, Any]:
         given = {key: x for key, x in vars(self).items() if x != getattr(MatrixOptions, key)}
@@ -74,7 +74,9 @@ def command(
 
         def make(point: Point) -> Subject:
             specs, given = [read(point.fill(x)) for x in values], point.filled(options).given()
-            module = matrix_module(point.fill(operation), specs, **given)
+            name = point.fill(operation)
+            usual = {"precision": MatrixOptions.precision} if name == "batch-dot" else {}
+            module = matrix_module(name, specs, **usual | given)
             starts = given.get("starts", ())
             arrays = [] if compute.emit else matrix_arguments(module, specs, starts, compute.seed)
             return Subject.of(module, arrays, clamping_notes(specs[0].shape, given))

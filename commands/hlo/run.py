@@ -53,8 +53,8 @@ def command(
     Example: xlatools hlo run model.hlo --against reference
 
     Each module is checked first. VALUEs may follow it without --arg. Arguments that are not given
-    are generated from the seed to suit their use. Exits 1 on a mismatch or a find of --audit,
-    --find-nan or --finite, 2 on bad input, and 3 if the engine fails.
+    are generated from the seed to suit their use. Exits 1 on a mismatch or when another check
+    fails, 2 on bad input, and 3 if the engine fails.
     """
     runner = runner_of(compute, adapting, as_is, cluster, finite=finite, audit=audit, seeds=seeds)
     from xlatools.formats.load import find_modules

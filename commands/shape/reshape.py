@@ -17,7 +17,7 @@ _VERDICTS = {True: "yes", False: "no", None: "cannot tell"}
 
 def command(
     a: Annotated[str, argument("A", "The operand's shape.")],
-    b: Annotated[str, argument("B", "The result's shape.")],
+    b: Annotated[str, argument("B", "The result's shape. One size may be -1.")],
 ) -> Report:
     """Show what a reshape merges and splits, and if it is free.
 
@@ -26,7 +26,9 @@ def command(
     A reshape is free (a bitcast) if every element keeps its place in memory. Layouts and tiles
     count.
     """
-    operand, result = read_each([a, b], read_shape)
+    operand, result = read_each([a, b.replace("-1", "1", b.count("-1") == 1)], read_shape)
+    if "-1" in b and result.size:
+        result = read_shape(b.replace("-1", str(operand.size // result.size)))
     reshape = explain_reshape(operand, result)
     rows = [
         _group(operand, range(i, next_i), result, range(j, next_j))

@@ -304,3 +304,23 @@ def test_a_sweep_is_one_table_that_fits(cli):
     assert title.startswith("x @ x: 4 cases") and header.split()[:4] == ["#", "name", "t", "median"]
     assert [row[0] for row in rows[:4]] == list("1234") and max(map(len, [header, *rows])) <= 80
     assert done.err.count("bench.few-runs") == 1 and "all 4 cases" in done.err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["einsum", "ij,jk->ik", "f32[2,2]", "f32[2,2]"],
+        ["eval", "x @ x", "x=f32[2,2]"],
+        ["matrix", "batch-dot", "f32[2,2]", "f32[2,2]"],
+    ],
+)
+def test_products_are_timed_at_jaxs_precision(cli, words):
+    usual = cli("bench", *words, "--emit", "hlo").out
+    assert " dot(" in usual and "precision" not in usual
+    assert "{high,high}" in cli("bench", *words, "--emit", "hlo", "--precision", "high").out
+    assert "{highest,highest}" in cli(*words, "--emit", "hlo").out
+
+
+def test_top_k_is_timed_as_xlas_own(cli):
+    text = cli("bench", "eval", "top_k(x, 2)", "x=f32[9]", "--emit", "hlo").out
+    assert " topk(" in text and " sort(" not in text

@@ -92,3 +92,22 @@ def test_an_error_tells_of_the_option_that_was_overruled(cli):
     done = cli("gather", "f32[3]", "[0]", "--like", "x[i]", "--like", "x[i, j, k]", "--json")
     assert done.status == 2
     assert [warning["rule"] for warning in done.json["warnings"]] == ["usage.overruled"]
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["shape", "reshape", "f32[8,12,64]", "f32[8,-1]"], "-> f32[8,768]"),
+        (["shape", "reshape", "f32[8,12,64]", "f32[7,-1]"], "error"),
+        (["float", "0.1", "bf16"], "--type bf16"),
+        (["scatter", "[1]", "[0]", "--like", "jax.ops.segment_sum(x, i)"], "x.at[i].add(u)"),
+    ],
+)
+def test_habits_from_numpy_and_jax(cli, words, said):
+    done = cli(*words)
+    assert said in done.out + done.err
+
+
+def test_a_pytree_path_names_a_parameter_that_has_lost_its_metadata(cli, write):
+    path = write("m.hlo", "ENTRY e { params__b__.1 = s32[] parameter(0) }")
+    assert cli("hlo", "run", path, "params['b']=7", "--device", "reference", "--json").values == [7]

@@ -1,5 +1,6 @@
 """A verdict leads, and what follows it stays short however many outputs there are."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -77,3 +78,17 @@ def test_a_result_that_cancels_is_still_judged(cli, expression, x, expected, sta
         "eval", expression, f"x={x}", "--expect", expected, "--device", "reference", "--json"
     )
     assert done.json["comparison"]["outputs"][0]["status"] == status
+
+
+def test_chaos_that_saturates_does_not_pass_its_own_negation(cli, write, tmp_path):
+    generator = np.random.default_rng(0)
+    w, h = (generator.normal(size=dims).astype("f4") for dims in [(64, 64), 64])
+
+    def run(w, h):
+        return jax.lax.fori_loop(0, 100, lambda _, h: jax.numpy.tanh(w @ h), h)
+
+    module = write("rnn.mlir", jax.jit(run).lower(w, h).as_text())
+    np.savez(tmp_path / "args.npz", w, h)
+    np.save(tmp_path / "negated.npy", -np.asarray(jax.jit(run)(w, h)))
+    words = ["hlo", "run", module, tmp_path / "args.npz", "--expect", tmp_path / "negated.npy"]
+    assert cli(*words, "--json").json["comparison"]["status"] == "inconclusive"

@@ -209,12 +209,15 @@ def _assign(slots: list[Slot], given: Sequence[Given]) -> dict[int, ValueSpec]:
 def find_slot(slots: list[Slot], name: str) -> int:
     found = [i for i, slot in enumerate(slots) if slot.name == name]
     found = found or [i for i, slot in enumerate(slots) if name in slot.aliases]
+    if not found and (flat := re.sub(r"\W", "_", name)) != name:  # as HLO without metadata has it
+        found = [i for i, slot in enumerate(slots) if flat in slot.aliases]
     if len(found) == 1:
         return found[0]
     if found:
         message = f"{name} could mean {listed(slots[i].name for i in found)}"
         raise InputError("argument.name", message, "use the full name")
     hint = did_you_mean(name, (slot.name for slot in slots)) or _parameters_hint(slots)
+    hint += "; to go by position, write the VALUEs in order, as in d.npz:x d.npz:w"
     raise InputError("argument.name", f"the module has no parameter {name}", hint)
 
 

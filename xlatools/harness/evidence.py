@@ -247,6 +247,16 @@ class Evidence:
         self.is_seen[at] |= is_few & (gap <= radius)
         return np.asarray(at[is_few & (np.minimum(gap, self.nearest[at]) > radius)])
 
+    def _scrambled(self, drowning: Array) -> Any:
+        """The asked floats that trials throw far off, if that is most of many.
+
+        Chaos that saturates leaves each element only a few values, so some trial has every one.
+        """
+        if self.is_discrete or drowning.size <= _FEW**2:
+            return False
+        is_thrown = self.total > drowning * len(self.trial_means)
+        return self.asked & is_thrown & (2 * is_thrown.sum() > is_thrown.size)
+
     def _is_far_from_cancelling(self) -> Any:
         """Elements whose errors follow the gain, as where a sum cancels, and that are far beyond them."""
         follows = self.reach * len(self.trial_means) > self.total * (PROBE_GAIN / 2)
@@ -268,7 +278,8 @@ class Evidence:
         doubted = differs & (self.nearest > allowed)
         doubted |= differs & ~self.has_many & self.is_discrete
         doubted[in_gaps] = True
-        unjudged = differs & ~doubted & (self.nearest > np.maximum(size, median) / _SIGNAL)
+        drowning = np.maximum(size, median) / _SIGNAL
+        unjudged = ~doubted & (differs & (self.nearest > drowning) | self._scrambled(drowning))
         if np.ndim(self.reach) and unjudged.any():
             # Where a sum cancels, errors follow the gain and can be judged. In chaos they do not.
             growth = self.reach[unjudged] * len(self.trial_means) / self.total[unjudged]

@@ -20,7 +20,7 @@ from xlatools.lazy.functions import (
     sqrt,
     where,
 )
-from xlatools.lazy.rearrange import along, flatten, flip, take_along_axis
+from xlatools.lazy.rearrange import along, flatten, take_along_axis
 from xlatools.lazy.tensor import Axes, Tensor, TensorLike, apply, as_tensor, is_plain, operand, wrap
 from xlatools.programs import arithmetic
 from xlatools.programs.numeric import accumulating_type
@@ -197,7 +197,7 @@ def top_k(x: TensorLike, k: int) -> tuple[Tensor, Tensor]:
     x, _ = along(x, -1)
     if not 0 <= operands.integer(k, "k") <= x.shape[-1]:
         raise InputError("lazy.setting", f"k cannot be {k}", f"use 0 to {x.shape[-1]}")
-    positions = x.shape[-1] - 1 - flip(argsort(flip(x, -1)), -1)[..., :k]
+    positions = apply(arithmetic.top_positions, [x], k=k)
     return take_along_axis(x, positions), positions
 
 

@@ -122,7 +122,8 @@ def _again(node: Node, plain: Plain, dtype: DType, inputs: Sequence[Node]) -> No
 def derive(build: Build, *inputs: Node, **settings: Any) -> Node:
     """Record an operation. On plain numbers alone, it is done in a type that holds its result."""
     result = record(build, *inputs, **settings)
-    if build is arithmetic.position or settings.get("positions"):  # nobody names an index's type
+    if build in (arithmetic.position, arithmetic.top_positions) or settings.get("positions"):
+        # Nobody names an index's type.
         result.plain = Plain((0, inputs[0].shape.size))
         return result
     data = (

@@ -171,6 +171,12 @@ def sort(b: Builder, x: Node, *, axis: int, positions: bool) -> Node:
     return b.element(result, 1) if positions else result
 
 
+def top_positions(b: Builder, x: Node, *, k: int) -> Node:
+    """The positions of the k largest in each row, in XLA's total order."""
+    _require_ordered(x)
+    return b.element(b.op("topk", x, k=k, largest=True), 1)
+
+
 def reshape(b: Builder, x: Node, *, dims: Sequence[int]) -> Node:
     """One size may be -1, which stands for what the others leave."""
     known = prod(size for size in dims if size != -1)

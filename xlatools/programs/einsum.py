@@ -152,18 +152,24 @@ def einsum(
     return _follow(b, plan, operands, precision)
 
 
-def _follow(b: Builder, plan: Plan, operands: Sequence[Node], precision: str) -> Node:
+def operand_precision(precision: str) -> str | None:
+    """A dot's attribute for this precision; None for the default."""
     if precision not in PRECISIONS:
         hint = f"use one of {', '.join(PRECISIONS)}"
         raise InputError("usage", f"there is no precision {precision!r}", hint)
+    return None if precision == "default" else f"{{{precision},{precision}}}"
+
+
+def _follow(b: Builder, plan: Plan, operands: Sequence[Node], precision: str) -> Node:
+    attribute = operand_precision(precision)
     nodes = {value.name: node for value, node in zip(plan.operands, operands, strict=True)}
     for step in plan.steps:
         inputs = [nodes[value.name] for value in step.inputs]
-        nodes[step.result.name] = _step(b, step, inputs, precision)
+        nodes[step.result.name] = _step(b, step, inputs, attribute)
     return nodes[plan.result.name]
 
 
-def _step(b: Builder, step: Step, inputs: Sequence[Node], precision: str) -> Node:
+def _step(b: Builder, step: Step, inputs: Sequence[Node], precision: str | None) -> Node:
     x, labels, result = inputs[0], step.inputs[0].labels, step.result
     dtype = result.shape.dtype
     match step.kind:
@@ -187,13 +193,13 @@ def _step(b: Builder, step: Step, inputs: Sequence[Node], precision: str) -> Nod
             if not alike or given is not inputs[1].shape.dtype:
                 inputs = [b.convert(each, dtype) for each in inputs]
             # Accelerators multiply only these types with fewer bits than they have.
-            matters = inputs[0].shape.dtype.real is DType.F32 and precision != "default"
+            matters = inputs[0].shape.dtype.real is DType.F32
             return b.op(
                 "dot",
                 *inputs,
                 shape=result.shape,
                 **{key: axes for key, axes in step.dimensions.items() if axes},
-                operand_precision=f"{{{precision},{precision}}}" if matters else None,
+                operand_precision=precision if matters else None,
             )
 
 

@@ -258,6 +258,8 @@ def _call(
             errors.append(error)
     if errors:
         raise errors[0]
+    if name == "segment_sum":
+        raise _unreadable(text, "write 'x.at[i].add(u)', and give zeros, the ids and the data")
     if owners := [call.meaning.library for call in _named(name, "")]:
         raise _unreadable(text, f"{name} is a function of {listed(owners)}")
     raise _unreadable(text, did_you_mean(name, {call.name for call in _CALLS}))

@@ -17,7 +17,7 @@ from xlatools.files import decode, display_name, read_and_keep, read_bytes
 from xlatools.shapes import DType, Shape, parse_shape
 from xlatools.shapes.dtypes import ARRAY_TYPES
 from xlatools.shapes.parse import leading_array, line_shape
-from xlatools.text import counted, listed, shortened
+from xlatools.text import counted, listed, quoted, shortened
 from xlatools.values import npy, records
 from xlatools.values.arrays import fits, shape_of
 from xlatools.values.deferred import Array, np
@@ -147,7 +147,7 @@ class ValueSpec:
             # A member may have come with its whole archive, and then only a name replaces it.
             is_member = role.startswith("parameter ") and ":" in (self.source or "")
             name = f"{role.removeprefix('parameter ')}=" if is_member else ""
-            written = self.source and shlex.quote(f"{name}{wanted}={self.source}")
+            written = self.source and quoted(f"{name}{wanted}={self.source}")
             hint = f"to convert it, write {written}" if written else f"give it as {wanted.dtype}"
         if not self.is_typed and found.is_scalar:
             hint = f"to fill the array with it, write '{wanted}={self.label}'"
@@ -336,7 +336,7 @@ def pick_member(path: str, member: str | None, names: list[str]) -> list[str]:
     if names in ([""], []):
         hint = f"write {shlex.quote(path)} alone" if names else None
         raise InputError("value.file", f"{file} holds no named arrays", hint, file=file)
-    hint = f"pick one of {listed(names)}, as in {shlex.quote(f'{path}:{names[0]}')}"
+    hint = f"pick one of {listed(names)}, as in {quoted(f'{path}:{names[0]}')}"
     if len(names) > 8 and not records.is_pipe(path):
         hint += f"; `xlatools shape {shlex.quote(path)}` lists them all"
     if not member:

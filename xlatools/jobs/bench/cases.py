@@ -18,9 +18,11 @@ from xlatools.formats.load import Found, Loaded, Selection, find_modules, read_f
 from xlatools.formats.symbolic import Sizes
 from xlatools.harness.arguments import Given, given_arrays, given_dims
 from xlatools.harness.options import RunOptions
-from xlatools.ir import Module
+from xlatools.ir import Instruction, Module
 from xlatools.jobs.bench.sweeps import Point, points, require_few, require_used
 from xlatools.jobs.run import Run, Runner
+from xlatools.passes.rewrite import each_instruction
+from xlatools.programs.einsum import operand_precision
 from xlatools.text import counted
 from xlatools.values.deferred import Array
 
@@ -38,6 +40,18 @@ class Subject(NamedTuple):
     @staticmethod
     def of(module: Module, arrays: Iterable[Array], notes: Sequence[Note] = ()) -> Subject:
         return Subject(Loaded(module.name, module), given_arrays(arrays), notes)
+
+
+def with_precision(module: Module, precision: str) -> Module:
+    """The module with this precision in each product that states one."""
+    text = operand_precision(precision)
+
+    def changed(x: Instruction) -> Instruction:
+        if "operand_precision" not in x.attributes:
+            return x
+        return x.adding(operand_precision=text) if text else x.dropping(["operand_precision"])
+
+    return each_instruction(module, changed)
 
 
 class Template(NamedTuple):
