@@ -31,7 +31,9 @@ def command(text: Text, compute: Compute, values: Values = None) -> Report:
     runner = runner_of(compute)
     from xlatools.lazy.expression import read_bindings, trace_expression
 
-    traced = trace_expression(text, read_bindings(values or ()), compute.seed)
+    traced = trace_expression(
+        text, read_bindings(values or ()), compute.seed, as_jax=bool(compute.emit)
+    )
     return program_report(
         runner, compute, traced.module, traced.arguments, traced.values, traced.notes
     )

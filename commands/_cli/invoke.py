@@ -90,7 +90,9 @@ def _deliver(report: Report, words: Sequence[str], as_json: bool) -> None:
     if on_github():
         path, rest = registry.descend(words)
         files = [word for word in takewhile(lambda x: x[:1] != "-", rest) if os.path.isfile(word)]
-        annotate(report, " ".join(["xlatools", *path]), files[-1] if files else None)
+        # Of two files that are compared, the second is the new one. Otherwise only one is certain.
+        files = files[1:2] if path[-1:] in (("diff",), ("compare",)) else files
+        annotate(report, " ".join(["xlatools", *path]), files[0] if len(files) == 1 else None)
 
 
 def _discard_output() -> None:

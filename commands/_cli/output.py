@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+    from xlatools.ir.places import Place
+
     Show = Callable[[Console], None] | str
     """Prints a result for people; or text that is written exactly as it is."""
 
@@ -96,12 +98,17 @@ def show_note(text: str) -> None:
         print(printable(f"note: {text}"), file=sys.stderr)
 
 
-def findings(rule: str, show: Show, span: Span | None, file: str | None) -> list[Diagnostic]:
+def findings(rule: str, show: Show, place: Place | None, file: str | None) -> list[Diagnostic]:
     """A finding whose message is the start of what `show` prints; none unless it will be annotated."""
     if not on_github():
         return []
     lines = plain_text(show).splitlines()
-    return [Diagnostic(rule, "\n".join(lines[:_MOST_ANNOTATED_LINES]), span=span, file=file)]
+    found = Diagnostic(rule, "\n".join(lines[:_MOST_ANNOTATED_LINES]), file=file)
+    if place:
+        found = replace(
+            found, span=place.instruction.span(), source=place.source and str(place.source)
+        )
+    return [found]
 
 
 def annotate(report: Report, rule: str, file: str | None) -> None:

@@ -165,7 +165,7 @@ def indexing_report(
     runner = runner_of(compute) if runs else None
     notes: Sequence[Note] = ()
     try:
-        call = read()
+        call = read().explicable() if describe.explain else read()
         notes = call.notes
         module = call.module()
         if describe.check or compute.emit:

@@ -71,7 +71,7 @@ class Runs:
             if run.has_fault:
                 show = partial(show_findings, run=run)
                 rule = "mismatch" if run.nans is None or run.nans.ok else "not-finite"
-                self._findings += findings(rule, show, run.fault_span, each.file)
+                self._findings += findings(rule, show, run.blamed, each.file)
         confirms = not run or (is_confirmation(run) and not (each.seen and each.seen.printed))
         self._confirms &= confirms
         if self._as_json:

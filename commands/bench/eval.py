@@ -56,7 +56,7 @@ def command(
 
         def make(text: str, point: Point) -> Subject:
             specs = {name: read(point.fill(value)) for name, value in given.items()}
-            traced = trace_expression(point.fill(text), specs, compute.seed)
+            traced = trace_expression(point.fill(text), specs, compute.seed, as_jax=True)
             module = with_precision(traced.module, point.fill(precision))
             notes = [note for note in traced.notes if not rivals or note.kind != "no-effect"]
             return Subject.of(module, [] if compute.emit else traced.arguments(), notes)

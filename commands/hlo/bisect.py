@@ -86,7 +86,6 @@ def command(
         else []
     )
     show = partial(_show, found=found, device=device, against=against)
-    culprit = None if outcome.is_fine else found.place
     return Report(
         lambda: {**found.to_json(), "device": device, "against": against},
         show,
@@ -94,7 +93,7 @@ def command(
         [*case.notes, *found.notes],
         doubts,
         confirms=True,
-        findings=findings("mismatch", show, culprit.instruction.span(), file) if culprit else (),
+        findings=() if outcome.is_fine else findings("mismatch", show, found.place, file),
     )
 
 

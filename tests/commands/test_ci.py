@@ -159,3 +159,28 @@ def test_the_pre_commit_hook(cli):
     program, *words = shlex.split(hook["entry"])
     assert program == "xlatools"
     assert [cli(*words, name).status for name in ("good.hlo", "bad.hlo")] == [0, 1]
+
+
+@pytest.mark.usefixtures("github")
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("hlo compare good.hlo other.hlo x.json --device reference", "other.hlo"),
+        ("hlo bisect good.hlo x.json --expect [5,5] --no-passes", "good.hlo"),
+        ("bench hlo other.hlo good.hlo --arg [1,1] --expect [0,0] --device reference", None),
+    ],
+)
+def test_no_file_is_blamed_that_may_be_innocent(cli, write, line, file):
+    write("other.hlo", GOOD.replace("log(", "exponential("))
+    write("x.json", "[1, 2]")
+    assert [found.get("file") for found in commands_in(cli(*line.split()).err)] == [file]
+
+
+@pytest.mark.usefixtures("github")
+def test_stablehlo_is_annotated_at_its_source_line(cli, write):
+    write("model.py", "\n\ny = jnp.log(x)\n")
+    head = "func.func @main(%x: tensor<f32>) -> tensor<f32> {"
+    body = '%0 = stablehlo.log %x : tensor<f32> loc("model.py":3:0)'
+    write("m.mlir", f"{head}\n{body}\nreturn %0 : tensor<f32>\n}}")
+    [found] = commands_in(cli("hlo", "run", "m.mlir", "-1", "--finite").err)
+    assert (found["file"], found.get("line")) == ("model.py", "3")

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
+from xlatools.lazy.expression import trace_expression
+
 
 def test_plain_numbers_are_multiplied_on_the_device(cli):
     assert cli("eval", "20 * 30", "--json").json["outputs"] == [{"shape": "s32[]", "value": 600}]
-    text = cli("eval", "20 * 30", "--emit", "hlo").out
+    text = str(trace_expression("20 * 30", {}).module)
     assert text.count("parameter(") == 2 and "multiply(" in text and "constant" not in text
 
 
@@ -64,3 +66,16 @@ def test_a_typed_division_by_zero_gets_a_note(cli):
     for divisor, is_noted in (("s32[2]=iota", True), ("s32[2]=[-1,1]", False)):
         done = cli("eval", "5 % (x * 1)", f"x={divisor}", "--device", "reference")
         assert ("divided by zero" in done.err) == is_noted
+
+
+@pytest.mark.parametrize("command", [["eval"], ["bench", "eval"]])
+def test_an_emitted_module_has_the_expressions_numbers(cli, command):
+    words = ["p * x ** 2 + arange(2) * k + 0.5", "x=f32[2]", "p=f32[]", "k=10", "--emit", "hlo"]
+    text = cli(*command, *words).out
+    done = cli("hlo", "run", "-", "x=[2, 3]", "p=2", "--device", "reference", "--json", stdin=text)
+    assert done.values == [[8.5, 28.5]] and "notes" not in done.json
+
+
+def test_pad_keeps_the_arrays_type(cli):
+    done = cli("eval", "np.pad(i, 1, constant_values=2.7)", "i=s8[1]=5", "--json")
+    assert done.json["outputs"] == [{"shape": "s8[3]", "value": [2, 5, 2]}]

@@ -292,3 +292,31 @@ def test_a_constant_that_cannot_be_computed_is_not_generated(cli):
     text = notations(lambda x: x[lax.cummax(jnp.arange(2))], np.float32([1, 2]))["jaxpr"]
     assert cli("gather", text, "--device", "reference", "--json").rules == ["from.constant"]
     assert cli("gather", text, "--check").status == 0
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda: jnp.maximum(jnp.arange(6), 2),
+        lambda: jnp.arange(6).reshape(2, 3).T,
+        lambda: jax.lax.rem(jnp.arange(6) << 1, 5),
+        lambda: jax.lax.clamp(1, abs(jnp.arange(6) - 3), 2),
+        lambda: jnp.stack([jnp.arange(3), jnp.arange(3) ^ 5], 1),
+    ],
+)
+def test_a_jaxprs_arithmetic_on_constants(cli, index):
+    text = str(jax.make_jaxpr(lambda x: x[index()])(jnp.arange(40)))
+    done = cli("gather", "s32[40]=iota", "--from", text, "--device", "reference", "--json")
+    assert done.values == [index().tolist()]
+
+
+def test_constants_that_cannot_be_computed_still_leave_an_explanation(cli):
+    text = str(jax.make_jaxpr(lambda x: x[jax.lax.cumsum(jnp.arange(4))])(jnp.arange(40)))
+    done = cli("gather", text, "--explain")
+    assert done.status == 0 and "cumsum" in done.err and "x[i" in done.out
+
+
+def test_the_printed_call_broadcasts_the_updates(cli):
+    words = ["s32[5]=0", "[1,3]", "7", "--like", "x.at[i].add(u)", "--explain", "--json"]
+    names = {"lax": jax.lax, "np": np, "x": jnp.zeros(5, "i4"), "i": np.array([1, 3]), "u": 7}
+    assert eval(cli("scatter", *words).json["jax"], names).tolist() == [0, 7, 0, 7, 0]

@@ -26,7 +26,7 @@ from xlatools.values.arrays import cast
 from xlatools.values.deferred import Array, np
 from xlatools.values.numbers import Number, Untyped
 from xlatools.values.promotion import BEYOND, combined_type, common_type
-from xlatools.values.specs import ValueSpec, read_value
+from xlatools.values.specs import Filled, ValueSpec, read_value
 
 if TYPE_CHECKING:
     from xlatools.programs.gather_explain import Explanation
@@ -93,7 +93,26 @@ class IndexingCall:
 
         indices, steps = self.known_starts(), self._surrounded()[1]
         told = explain(self.bare_module(), indices, self.meaning, steps, self.starts)
+        if (
+            told.jax
+            and self.roles[-1] == ROLES[2]
+            and self.values[-1].shape.dims != self.shapes[-1].dims
+        ):
+            whole = f", np.broadcast_to(u, {self.shapes[-1].dims}), lax."
+            told = replace(told, jax=told.jax.replace(", u, lax.", whole))
         return replace(told, shape=str(self.module().signature.result))
+
+    def explicable(self) -> IndexingCall:
+        """The call with random indices, and a note, if a paste's own cannot be computed."""
+        try:
+            if 1 in self.constants:
+                self.array(1)
+        except InputError as error:
+            stand_in = ValueSpec(str(self.shapes[1]), Filled(self.shapes[1], "random"))
+            values = (self.values[0], stand_in, *self.values[2:])
+            notes = (*self.notes, Note("pasted", error.diagnostics[0].message))
+            return replace(self, values=values, notes=notes, constants={})
+        return self
 
     def bare_module(self) -> Module:
         """The gather or the scatter alone."""
@@ -203,7 +222,9 @@ def _constant(constant: Constant, shape: Shape, role: str) -> Array:
     except XlatoolsError as error:
         reason = error.diagnostics[0].message
         message = f"the text fixes {role}, but the values cannot be computed: {reason}"
-        raise InputError("from.constant", message, "give them as a VALUE") from None
+        raise InputError(
+            "from.constant", message, "give them as a VALUE, or paste the HLO or StableHLO"
+        ) from None
     return ValueSpec("the text's constant", array).array_for(shape, role)
 
 

@@ -24,7 +24,19 @@ _Line = tuple[re.Match[str], list[str]]
 _HLO = r"(?m)^\s*(?:ROOT\s+)?%?([\w.\-]+) = \S+ ([\w-]+)\(([^()]*|.*)\).*$"
 _MLIR = r"(?m)^\s*(?:(%[\w.]+)(?::\d+)? = |func\.func )(.*?)(?=(?: loc\(#\w+\))?$)"
 _JAXPR = rf"\b([a-z]+):~?({ARRAY})(?: = (\w+)(\[[^\[\]]*\])?((?:(?! in \()[^\n;])*))?"
-_ELEMENTWISE = {"add": "add", "sub": "subtract", "mul": "multiply", "neg": "negate"}
+_ELEMENTWISE = {
+    **{name: name for name in ("add", "abs", "sign", "clamp", "and", "or", "xor", "not", "floor")},
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "rem": "remainder",
+    "neg": "negate",
+    "max": "maximum",
+    "min": "minimum",
+    "shift_left": "shift-left",
+    **{f"shift_right_{how}": f"shift-right-{how}" for how in ("logical", "arithmetic")},
+}
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 def in_module(module: Module, home: Computation, op: Instruction) -> tuple[Constant | None, ...]:
@@ -166,18 +178,25 @@ def _of_jaxpr(lines: list[re.Match[str]], root: str) -> Module:
                 return b.iota(shape.dims, sum(axes), shape.dtype)
             case "concatenate" | "rev":
                 return b.op(primitive.replace("rev", "reverse"), *xs, dimensions=axes or [0])
+            case "transpose":
+                return b.transpose(xs[0], axes)
+            case "stack":
+                dims = [1 if axis in axes else size for axis, size in enumerate(shape.dims)]
+                return b.op("concatenate", *(b.reshape(x, dims) for x in xs), dimensions=axes)
+        if primitive not in (*_ELEMENTWISE, *_COMPARISONS, "select_n"):
+            raise InputError("from.constant", f"a jaxpr's {primitive} is not supported")
         operands = [stretch(b, x, shape.dims) for x in xs]
-        if primitive in ("lt", "le", "gt", "ge", "eq", "ne"):
+        if primitive in _COMPARISONS:
             return b.op("compare", *operands, direction=primitive.upper())
         if primitive == "select_n":
             return b.op("select", operands[0], *operands[:0:-1])
-        if primitive not in _ELEMENTWISE:
-            raise InputError("from.constant", f"a jaxpr's {primitive} is not supported")
         return b.op(_ELEMENTWISE[primitive], *operands)
 
     for line in lines:
         name, shape, primitive, parameters, operands = line.groups("")
-        listed = re.search(r"dimensions?=(\d+|\((?:np\.int\d+\(\d+\)|[^()])*\))", parameters)
+        listed = re.search(
+            r"(?:dimensions?|permutation|axis)=(\d+|\((?:np\.int\d+\(\d+\)|[^()])*\))", parameters
+        )
         axes = [int(n) for n in re.findall(r"\b\d+", listed[1] if listed else "")]
         made[name] = built(primitive, parse_shape(shape), axes, *map(value, operands.split()))
     return b.module(value(root))

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from xlatools.diagnostics import Diagnostic, InputError, Note, Span
+from xlatools.diagnostics import Diagnostic, InputError, Note
 from xlatools.engines.base import Engine
 from xlatools.engines.case import Case, by_device, can_be_stacked
 from xlatools.engines.choose import open_engines
@@ -22,7 +22,7 @@ from xlatools.harness.options import RunOptions
 from xlatools.harness.result import Result
 from xlatools.harness.wording import doubt, doubts_about
 from xlatools.ir import Module
-from xlatools.ir.places import result_paths
+from xlatools.ir.places import Place, result_paths
 from xlatools.jobs.promises import Promises
 from xlatools.ops.distributed.collectives import Each, Grid
 from xlatools.ops.distributed.grid import HEADER_KEYS, collectives
@@ -67,8 +67,8 @@ class Run:
     """With `--runs`: how many seeds were tried, and the one that this run had."""
     paths: Sequence[str | None] = ()
     """The pytree path of each output, where the module records it."""
-    root: Span | None = None
-    """Where the module's result stands in its file."""
+    root: Place | None = None
+    """The instruction that gives the result, if the run has a fault."""
 
     @property
     def outputs(self) -> Sequence[Array]:
@@ -81,12 +81,12 @@ class Run:
         return wrong or has_nan or bool(self.audit and self.audit.faults)
 
     @property
-    def fault_span(self) -> Span | None:
+    def blamed(self) -> Place | None:
         """The instruction that the audit or the search for NaNs blames, or else the root."""
         blamed = [fault.place for fault in self.audit.faults] if self.audit else []
         if birth := self.nans and (self.nans.origin or self.nans.first):
             blamed.append(birth.place)
-        return blamed[0].instruction.span() if blamed else self.root
+        return blamed[0] if blamed else self.root
 
     @property
     def doubts(self) -> list[Diagnostic]:
@@ -266,13 +266,14 @@ class Runner:
             from xlatools.jobs.drift.ranking import rank
 
             run = replace(run, ranking=rank(result, options.timeout))
+        entry = case.module.entry
         return replace(
             run,
             audit=audit,
             must_conclude=options.conclusive,
             named_both=options.names_device,
             paths=result_paths(case.module),
-            root=case.module.entry.root.span(),
+            root=Place.of(case.module, entry.name, entry.root) if run.has_fault else None,
             warnings=promises.broken(),
         )
 

@@ -32,6 +32,7 @@ from xlatools.values.specs import ValueSpec, read_value, split_name
 MOST_BITS = 1024
 """Of an integer that is written in an expression, or worked out from those that are."""
 
+_MOST_IN_A_CONSTANT = 1 << 20
 _Number = bool | int | float | complex
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -91,8 +92,14 @@ def read_bindings(assignments: Sequence[str]) -> dict[str, str]:
     return values
 
 
-def trace_expression(text: str, values: Mapping[str, object], seed: int = 0) -> Traced:
-    """The module for an expression of these VALUEs. It needs no device."""
+def trace_expression(
+    text: str, values: Mapping[str, object], seed: int = 0, *, as_jax: bool = False
+) -> Traced:
+    """The module for an expression of these VALUEs. It needs no device.
+
+    The expression's own numbers are parameters, so that XLA cannot fold them. With `as_jax` they
+    are constants, as in the module that JAX would make, unless there are very many.
+    """
     expression = Expression(text, values)
     constants = CONSTANTS | vocabulary.PREFIXED_CONSTANTS
     scope = CONSTANTS | {PREFIX + name: value for name, value in constants.items()}
@@ -123,9 +130,12 @@ def trace_expression(text: str, values: Mapping[str, object], seed: int = 0) -> 
         notes.append(
             Note("undefined", "an integer is divided by zero, and the result is XLA's own")
         )
+    arrays = {name for name in values if not isinstance(scope[name], _Number)}
+    written = (x for x in trace.arguments if as_jax and x.name not in arrays)
+    fixed = {x for x in written if x.shape.size <= _MOST_IN_A_CONSTANT}
     return Traced(
-        trace.module(),
-        lambda: [node.buffer.array() for node in trace.arguments],
+        trace.module(constants=fixed),
+        lambda: [node.buffer.array() for node in trace.arguments if node not in fixed],
         tuple(notes),
         specs,
     )

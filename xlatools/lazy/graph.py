@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -19,6 +19,8 @@ from xlatools.shapes import DType, Shape
 from xlatools.text import listed
 from xlatools.values.deferred import Array
 from xlatools.values.promotion import Bounds
+
+UNNAMED = "unnamed"
 
 
 class Recipe(NamedTuple):
@@ -51,7 +53,7 @@ class Node:
     inputs: tuple[Node, ...] = ()
     part: tuple[Round, int] | None = None
     """For a pending cross-replica sum: which sum, and which of its arrays."""
-    name: str = "p"
+    name: str = UNNAMED
     is_given: bool = False
     """Whether its data came from the caller, and not from a computation."""
     plain: Plain | None = None
@@ -155,14 +157,17 @@ class Trace:
         self.arguments = [node for node in places if not node.is_pending]
         self.sums = [node.part for node in places if node.part]
 
-    def module(self, replicas: int = 1) -> Module:
+    def module(self, replicas: int = 1, constants: Container[Node] = ()) -> Module:
+        """The arguments are its parameters, except those among the `constants`."""
         b, (steps, places) = Builder("lazy"), self.key
-        names = (node.name for node in self.arguments)
+        arguments = iter(self.arguments)
         made: list[Instruction] = []
         for step in steps:
-            if isinstance(step, Shape):
-                made.append(b.parameter(step, next(names)))
-            else:
+            if not isinstance(step, Shape):
                 made.append(step[0].add(b, [made[i] for i in step[1]]))
+            elif (node := next(arguments)) in constants:
+                made.append(b.constant(node.buffer.array()))
+            else:
+                made.append(b.parameter(step, node.name))
         root = made[places[0]] if len(places) == 1 else b.tuple(made[i] for i in places)
         return b.module(root, {"replica_count": str(replicas)} if replicas > 1 else None)

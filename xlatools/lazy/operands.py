@@ -10,7 +10,7 @@ from typing import Any
 from xlatools.diagnostics import InputError, did_you_mean
 from xlatools.engines.buffers import Buffer
 from xlatools.lazy.devices import device_named
-from xlatools.lazy.graph import Node, Plain
+from xlatools.lazy.graph import UNNAMED, Node, Plain
 from xlatools.lazy.plain import converted, facts
 from xlatools.shapes import DType, Shape
 from xlatools.shapes.dtypes import ARRAY_TYPES
@@ -59,7 +59,7 @@ def leaf(spec: ValueSpec, device: str, dtype: DType | None = None, seed: Seed = 
         if spec.is_typed and not (isinstance(array, np.memmap) and array.mode == "r"):
             array = array.copy()  # the caller may change theirs before this is computed
         shape, buffer, spec = shape_of(array), Buffer(device, array), replace(spec, content=array)
-    name = spec.label if spec.label.isidentifier() else "p"
+    name = spec.label if spec.label.isidentifier() else UNNAMED
     bounds = None if shape.dtype.is_inexact else cache(promotion.Operand.of(spec).bounds)
     return Node(shape, device, buffer, name=name, is_given=True, bounds=bounds)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import isfinite
 
 from xlatools.diagnostics import InputError
 from xlatools.lazy import operands
@@ -136,7 +137,9 @@ def pad(
     if mode != "constant" or not isinstance(constant_values, int | float | complex):
         raise InputError("lazy.setting", "pad only fills with one constant", "use concatenate")
     pairs = broadcast_to(Tensor(widths, REFERENCE), [x.ndim, 2]).tolist()
-    constant = bool(constant_values) if x.dtype is DType.PRED else constant_values
+    constant: complex = bool(constant_values) if x.dtype is DType.PRED else constant_values
+    if x.dtype.is_integer and isinstance(constant, float) and isfinite(constant):
+        constant = int(constant)  # the array keeps its type
     fill = wrap(operands.promoted([operand(x), operand(constant)])[1])
     for axis, ends in enumerate(pairs):
         before, after = (
