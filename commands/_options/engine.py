@@ -53,7 +53,7 @@ class Running(Settings):
 
 @option_group
 class Engine(Running):
-    """And the seed, which a suite's cases give for themselves."""
+    """Where things run, and the seed, which a suite's cases give for themselves."""
 
     heading = "Input options"
 
@@ -62,7 +62,7 @@ class Engine(Running):
 
 @option_group
 class Comparing(Engine):
-    """And a second engine, and how closely the two must agree."""
+    """An engine, a second one to compare with, and how closely the two must agree."""
 
     heading = "Comparison options"
 
@@ -81,7 +81,7 @@ class Comparing(Engine):
 
 @option_group
 class Debugging(Comparing):
-    """For following a fault, which always takes a second engine."""
+    """The options for following a fault, which always takes a second engine."""
 
     against: Annotated[
         str,
@@ -93,7 +93,7 @@ class Debugging(Comparing):
 
 @option_group
 class Compute(Comparing):
-    """And what becomes of the result."""
+    """The engines, and what becomes of the result."""
 
     heading = "Result options"
 

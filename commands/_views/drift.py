@@ -97,7 +97,7 @@ def _show_arguments(console: Console, unlike: Sequence[Unlike]) -> None:
 
 
 def _show_scopes(console: Console, inside: Inside, top: int) -> None:
-    """Of too many, those in which the error grows by the largest factor."""
+    """Show the scopes; of too many, those in which the error grows by the largest factor."""
     scopes, (a, b) = inside.scopes, inside.counts
     paired = f"paired {inside.paired:,} values, of {a:,} in A and {b:,} in B"
     if len(scopes) < 2 or not (any(inside.errors.values()) and any(x.error_out for x in scopes)):

@@ -119,7 +119,7 @@ class Runs:
         )
 
     def _data(self, is_one_module: bool) -> dict[str, Any]:
-        """Of several executions, the outputs are the first's, and the rest is the first failure's."""
+        """The JSON. Several executions give the first one's outputs, and the first failure's other keys."""
         modules = map(self._record, range(self._count))
         if not is_one_module:
             return {"modules": modules}

@@ -148,7 +148,7 @@ def _devices_text(run: Run) -> str:
 
 
 def _show_verdicts(console: Console, run: Run, verdicts: list[Verdict]) -> None:
-    """Of many devices, the first that fails; or else the one with the largest error."""
+    """Show the verdict of the first device that fails, or else of the one with the largest error."""
     failed = [verdict for verdict in verdicts if verdict.comparison.is_wrong]
     if failed and len(run.replicas) > 1:
         names = [run.spread.holders.label(verdict.replica or 0) for verdict in failed]

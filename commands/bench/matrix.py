@@ -24,7 +24,7 @@ MAIN_OPTIONS = "-k --upper --starts --sizes"
 
 @option_group
 class MatrixOptions:
-    """Those of all the matrix commands. Numbers are text, so that a sweep can fill them."""
+    """The options of all the matrix commands. Numbers are text, so that a sweep can fill them."""
 
     heading = "Matrix options"
 

@@ -118,7 +118,7 @@ def _stated_text(stated: Totals) -> str:
 
 
 def _is_explained(finding: Finding) -> bool:
-    """Whether its layout, printed or inferred, has the size that the report gives."""
+    """True if the finding's layout, printed or inferred, has the size that the report gives."""
     return padded_bytes(finding.likely or finding.shape) == finding.padded_bytes
 
 

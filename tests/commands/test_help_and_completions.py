@@ -220,7 +220,4 @@ def test_zsh_offers_the_options_of_the_command():
     found = subprocess.check_output(
         ["zsh", "-fc", script, ROOT / "completions" / "_xlatools"], text=True
     )
-    assert (
-        "*--against=[Run there too, and compare; f64 ranks the roundings.]:value:(cpu gpu tpu reference)"
-        in found.splitlines()
-    )
+    assert re.search(r"(?m)^\*--against=\[Run [^]:]*\]:value:\(cpu gpu tpu reference\)$", found)

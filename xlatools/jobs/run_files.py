@@ -25,7 +25,7 @@ class FileRun:
     run: Run | None = None
     errors: tuple[Diagnostic, ...] = ()
     execution: int | None = None
-    """Its number, if the file is one of a folder's snapshots."""
+    """The execution's number, if the file is one of a folder's snapshots."""
     seen: Printed | None = None
 
     def to_json(self) -> dict[str, Any]:

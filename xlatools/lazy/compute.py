@@ -88,7 +88,7 @@ def _pending(nodes: Iterable[Node]) -> Trace:
 
 
 def _alike(traces: Sequence[Trace]) -> bool:
-    """Whether they can run as the replicas of one module."""
+    """True if the traces can run as the replicas of one module."""
     return all((other.key, other.sums) == (traces[0].key, traces[0].sums) for other in traces)
 
 

@@ -77,5 +77,5 @@ def random(
 
 
 def allclose(x: TensorLike, y: TensorLike, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
-    """Whether `isclose` holds throughout. It is computed at once, on the tensors' device."""
+    """True if `isclose` holds throughout. It is computed at once, on the tensors' device."""
     return bool(isclose(x, y, rtol, atol).all())

@@ -30,7 +30,7 @@ from xlatools.values.promotion import doubled
 from xlatools.values.specs import ValueSpec, read_value, split_name
 
 MOST_BITS = 1024
-"""Of an integer that is written in an expression, or worked out from those that are."""
+"""The limit on an integer that is written in an expression, or worked out from those that are."""
 
 _MOST_IN_A_CONSTANT = 1 << 20
 _Number = bool | int | float | complex

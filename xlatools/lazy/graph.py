@@ -40,7 +40,7 @@ class Plain(NamedTuple):
     make: Callable[[DType], Array] | None = None
     """For the numbers themselves: makes them in another type."""
     known: Array | None = None
-    """Its values, once they have been worked out on the host. Floats are in double precision."""
+    """The node's values, once they have been worked out on the host. Floats are in double precision."""
 
 
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
@@ -55,7 +55,7 @@ class Node:
     """For a pending cross-replica sum: which sum, and which of its arrays."""
     name: str = UNNAMED
     is_given: bool = False
-    """Whether its data came from the caller, and not from a computation."""
+    """True if the node's data came from the caller, and not from a computation."""
     plain: Plain | None = None
     bounds: Callable[[], Bounds] | None = None
     """For given integers of a named type: finds limits on them."""

@@ -118,7 +118,7 @@ class Tensor:
             return wrap(replace(self._node, device=name, content=self._node.buffer.copied_to(name)))
 
     def numpy(self) -> Array:
-        """Its values, in an array that is the caller's to change."""
+        """The tensor's values, in an array that is the caller's to change."""
         with lock:
             compute([self._node])
             return np.array(self._node.buffer.array())
@@ -127,7 +127,7 @@ class Tensor:
         return widened(self.numpy()).tolist()
 
     def item(self) -> Any:
-        """Its only element, as a Python number."""
+        """The tensor's only element, as a Python number."""
         if self.size != 1:
             message = f"{self._node.shape} is not one number"
             raise InputError("lazy.scalar", message, "reduce it first, with all(), any() or sum()")

@@ -173,7 +173,7 @@ def unflatten(shape: Shape, arrays: Iterable[Array]) -> Value:
 
 
 def fits(array: Array, shape: Shape) -> bool:
-    """Whether the array is a value of the shape. A dynamic dimension may fall short."""
+    """True if the array is a value of the shape. A dynamic dimension may fall short."""
     return (
         dtype_of(array) is shape.dtype
         and array.ndim == shape.rank

@@ -34,6 +34,6 @@ class Cause(Enum):
 
     @property
     def is_of_a_difference(self) -> bool:
-        """Whether the two sides differ, so that an output which it leaves unjudged does not pass."""
+        """True if the cause means that the sides differ, so an output that it leaves unjudged fails."""
         unexplained = Cause.OUT_OF_TIME, Cause.NO_REFERENCE, Cause.NO_AUDIT, Cause.UNDECIDED
         return self in (*unexplained, Cause.NOISE)

@@ -107,7 +107,7 @@ class OutputComparison:
     """Why the others were not judged; or what is known of a mismatch."""
     detail: str = ""
     path: str | None = None
-    """Its pytree path, if the module records one."""
+    """The output's pytree path, if the module records one."""
 
     @property
     def reason(self) -> str | None:
@@ -120,7 +120,7 @@ class OutputComparison:
 
     @property
     def ok(self) -> bool:
-        """Whether it has no difference that is wrong or unexplained."""
+        """True if the output has no difference that is wrong or unexplained."""
         is_unexplained = (
             self.status == "inconclusive" and self.cause and self.cause.is_of_a_difference
         )
@@ -180,7 +180,7 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        """Whether something was checked, and no difference is wrong or unexplained.
+        """True if something was checked, and no difference is wrong or unexplained.
 
         A device that is compared with itself checks nothing, but that is for the caller to refuse.
         """
@@ -189,12 +189,12 @@ class Comparison:
 
     @property
     def is_vacuous(self) -> bool:
-        """Whether it has elements, and judged none."""
+        """True if the outputs have elements, and none was judged."""
         return bool(self.elements and not self.judged and not self.is_wrong)
 
     @property
     def conclusive(self) -> bool:
-        """Whether it found a mismatch, or else could judge every output."""
+        """True if there is a mismatch, or else every output could be judged."""
         return self.is_wrong or all(output.conclusive for output in self.outputs)
 
     @property
@@ -385,7 +385,7 @@ def _not_finite(flat: Array) -> Array:
 
 
 def distance(a: Array, b: Array) -> Array:
-    """Of flat arrays: 0 between two NaNs, and infinite between a number and what is not finite."""
+    """The distances of flat arrays: 0 between two NaNs, and infinite between a number and what is not finite."""
     if not dtype_of(a).is_inexact:
         return np.asarray(element_errors(a, b)[0][0])
     found = np.asarray(np.abs(widened(a) - widened(b)))

@@ -11,15 +11,15 @@ class Use(IntEnum):
 
     NONE = 0
     TESTED = 1
-    """It is tested for being 0 or 1, which makes it a mask if nothing else reads it."""
+    """The array is tested for being 0 or 1, which makes it a mask if nothing else reads it."""
     SCORE = 2
-    """Its exponential is taken, or its largest elements are picked."""
+    """The array's exponential is taken, or its largest elements are picked."""
     ADDED = 3
     SUBTRACTED = 4
-    """It is added to scores, or subtracted from them."""
+    """The array is added to scores, or subtracted from them."""
     MINUS_DROP = 5
     MINUS_KEEP = 6
-    """Its negation is such a mask."""
+    """The array's negation is such a mask."""
     DROP = 7
     """A mask that is 1 where a score is dropped, and 0 elsewhere."""
     KEEP = 8
@@ -42,11 +42,11 @@ class Domain(NamedTuple):
     positive_definite: bool = False
     """Symmetric, with a dominant diagonal: well conditioned for solves as well."""
     is_index: bool = False
-    """Whether an index is made of them. By itself this changes no value."""
+    """True if an index is made of the values. By itself this changes no value."""
     divides: bool = False
-    """Whether a divisor is made of them, so that integers among them are lengths or counts."""
+    """True if a divisor is made of the values, so that integers among them are lengths or counts."""
     binding: bool = False
-    """Whether other values could make the result undefined, or a loop endless."""
+    """True if other values could make the result undefined, or a loop endless."""
     step: int = 1
     """How far apart distinct integers must be: the size of the windows that start at them."""
     vector: int = 1

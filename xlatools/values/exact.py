@@ -259,7 +259,7 @@ def _nearest_bits(magnitude: Fraction, form: FloatFormat) -> int:
 
 
 def _least_exponent(form: FloatFormat) -> int:
-    """Of a normal number. A type without a mantissa has no subnormals to make room for."""
+    """The least exponent of a normal number. A type without a mantissa has no subnormals to make room for."""
     return bool(form.mantissa_bits) - form.bias
 
 

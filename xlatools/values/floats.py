@@ -15,7 +15,7 @@ class FloatFormat(NamedTuple):
     digits: int
     """The significant digits that XLA prints first."""
     has_payload: bool
-    """Whether it has IEEE's infinities and NaNs."""
+    """True if the type has IEEE's infinities and NaNs."""
     bias: int
     nan: int | None
     """The bits of its usual NaN, if it has one."""

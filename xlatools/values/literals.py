@@ -37,7 +37,7 @@ _LONG = 1000
 
 
 def is_bare_number(text: str, shape: Shape) -> bool:
-    """Whether one number stands for an array. XLA reads it as the first element, before zeros."""
+    """True if one number stands for an array. XLA reads it as the first element, before zeros."""
     fits = shape.rank > 0 and shape.size > 0 and not shape.dtype.is_complex
     return fits and _WORD.fullmatch(text) is not None
 

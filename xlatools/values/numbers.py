@@ -104,7 +104,7 @@ class Untyped:
 
     @cached_property
     def has_long_whole(self) -> bool:
-        """Whether f32 would change the digits of a whole number among them."""
+        """True if f32 would change the digits of one of the whole numbers."""
         least, most = self.bounds
         return max(-least, most) > WHOLE_IN_F32 and any(map(_is_long_whole, self.reals))
 
@@ -192,7 +192,7 @@ def _in_f32(x: float) -> float:
 
 
 def _needs_f64(x: float) -> bool:
-    """Whether f32 would make it 0 or infinite, or change its digits before the point."""
+    """True if f32 would make the number 0 or infinite, or change its digits before the point."""
     if WHOLE_IN_F32 < abs(x) <= WHOLE_IN_F64:
         return _in_f32(x) != x
     return not 1e-37 < abs(x) < 1e38 and _in_f32(x) in (0, inf)
@@ -208,7 +208,7 @@ def _is_long_whole(x: float) -> bool:
 
 
 def spells(number: int, double: float) -> bool:
-    """Whether the integer is the double's shortest digits and zeros, as jq writes large floats."""
+    """True if the integer is the double's shortest digits and zeros, as jq writes large floats."""
     from decimal import Decimal
 
     return Decimal(repr(double)) == number

@@ -174,7 +174,7 @@ def promote(
 
 
 def is_unnamed(dtype: DType, operands: Sequence[Operand]) -> bool:
-    """Whether a result of this type owes it to plain numbers, and not to a typed operand."""
+    """True if a result of this type owes it to plain numbers, and not to a typed operand."""
     typed = [x.dtype for x in operands if x.origin == "typed"]
     level = min(_KIND_ORDER[dtype.kind], _KIND_ORDER["float"])
     return len(typed) < len(operands) and all(_KIND_ORDER[t.kind] < level for t in typed)

@@ -48,7 +48,7 @@ class Collective(NamedTuple):
     """What each device must get, given a row of input for each."""
     bus_factor: Callable[[int], float]
     gathers: bool = False
-    """Whether the size counts the output, of which each device gives a part."""
+    """True if the size counts the output, of which each device gives a part."""
 
 
 def _all_reduce(b: Builder, x: Node, n: int) -> Node:

@@ -94,7 +94,7 @@ class Samples:
         return [log(median(part)) for part in parts]
 
     def _spread(self, units: Sequence[float]) -> _Spread:
-        """Of the mean of `units`. Stretches count for less the more each resembles the last."""
+        """The spread of the mean of `units`. Stretches count for less the more each resembles the last."""
         count: float = len(units)
         if len(self.launches) == 1 and (squares := variance(units) * (count - 1)):
             mean = fmean(units)

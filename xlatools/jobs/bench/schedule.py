@@ -42,7 +42,7 @@ class Effort:
     seconds: float | None = None
     launches: int | None = None
     baseline: bool = False
-    """Whether the timings are for comparing with those of another day."""
+    """True if the timings are for comparing with those of another day."""
 
     def __post_init__(self) -> None:
         faults = [

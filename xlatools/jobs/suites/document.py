@@ -125,7 +125,7 @@ class _Composer:
 
 
 def _mapping(children: list[Node], span: Span) -> Node:
-    """Its own keys win over those that `<<` merges in, and earlier merges over later ones."""
+    """A mapping's own keys win over those that `<<` merges in, and earlier merges over later ones."""
     values: dict[str, Node] = {}
     keys: dict[str, Span] = {}
     for key, value in zip(children[::2], children[1::2], strict=True):

@@ -71,7 +71,7 @@ class CallCase(SuiteCase):
 
     command: Command
     keys: Mapping[str, Any]
-    """Its own, and those in its command's mapping."""
+    """The case's own keys, and those in its command's mapping."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,5 +113,5 @@ class CaseResult:
 
     @property
     def title(self) -> str:
-        """Its name among the cases of all files."""
+        """The case's name among the cases of all files."""
         return self.name if self.name.startswith(self.file) else f"{self.file}::{self.name}"
