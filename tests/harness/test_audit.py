@@ -1,5 +1,7 @@
 """An audit finds the faults that outputs hide, wherever they stand."""
 
+import jax
+import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
@@ -146,3 +148,28 @@ def test_a_small_float_may_be_wider_than_its_shown_value():
     for value, faults in ((np.float16(1 / 7), 0), (0.2, 1)):
         device = Faulty(on("convert", lambda *_, value=value: np.float32([value])))
         assert len(audit(device, case).faults) == faults
+
+
+def test_a_fusion_may_compute_a_sum_again_from_behind_many_moves(cli, write, tmp_path):
+    """In a pendulum's Runge-Kutta step, an angle cancels, and is sliced and stacked on its way."""
+
+    def field(y):
+        return jnp.stack([y[1], -9.81 * jnp.sin(y[0])])
+
+    def step(y, _):
+        k1 = field(y)
+        k2 = field(y + 0.01 * k1)
+        k3 = field(y + 0.01 * k2)
+        return y + 0.02 / 6 * (k1 + 2 * k2 + 2 * k3 + field(y + 0.02 * k3)), y
+
+    y = np.float32(
+        [
+            [-0.18248983, -0.13248867, 1.2494829, 0.8357748],
+            [0.3558159, -0.054732326, 0.11848082, 0.5273215],
+        ]
+    )
+    np.save(tmp_path / "y.npy", y)
+    module = write(
+        "m.hlo", jax.jit(lambda y: jax.lax.scan(step, y, length=100)[1]).lower(y).as_text("hlo")
+    )
+    assert cli("hlo", "run", module, tmp_path / "y.npy", "--audit", "--json").json["ok"]

@@ -98,14 +98,15 @@ class Replay:
         """The pieces that give these instructions, in order.
 
         They reach back through so many cuts at cheap instructions, which a compiler may compute
-        again for each user, with other rounding.
+        again for each user, with other rounding. Those that only move elements do not count.
         """
         needed, kept = dict.fromkeys(names, reach), []
         for x in reversed(self.instructions.values()):
             if (left := needed.get(x.name)) is not None:
                 if left and x.name in self._behind:
-                    x = Instruction(x.name, x.shape, "copy", (self._behind[x.name],))
-                    left -= 1
+                    behind = self.instructions[self._behind[x.name]]
+                    x = Instruction(x.name, x.shape, "copy", (behind.name,))
+                    left -= facts(behind.opcode).role not in (Role.MOVEMENT, Role.VIEW)
                 needed.update({name: max(needed.get(name, 0), left) for name in x.operands})
                 kept.append(x)
         return kept[::-1]
