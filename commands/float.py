@@ -58,7 +58,8 @@ def command(
         return _limits_report(dtypes)
     read = read_bits if bits else read_float
     words = _words(values)
-    if named := [word for word in words if word in [x for x in DType if x.is_float]]:
+    floats = {dtype for dtype in DType if dtype.is_float}
+    if named := [word for word in words if word in floats]:
         raise InputError("usage", f"{named[0]} is a type, not a number", f"write --type {named[0]}")
     rows = read_each(words, lambda word: [(word, read(word, dtype)) for dtype in dtypes])
     pairs = [pair for row in rows for pair in row]

@@ -171,10 +171,16 @@ class Format(NamedTuple):
 
     def is_in(self, path: PathLike) -> bool:
         """True if this is a file of the format. It does not count as one that the command reads."""
-        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-            return False
-        with open(path, "rb") as stream:
-            return bool(re.match(self.start, stream.read(4096).lstrip(), re.DOTALL))
+        is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+        return is_readable and self.starts(_start_of(path))
+
+    def starts(self, data: bytes) -> bool:
+        return bool(re.match(self.start, data, re.DOTALL))
+
+
+def _start_of(path: PathLike) -> bytes:
+    with open(path, "rb") as stream:
+        return stream.read(4096).lstrip()
 
 
 def name_outputs(paths: Sequence[str]) -> None:
@@ -214,12 +220,12 @@ def require_writable(path: PathLike, kind: Format | None = None) -> None:
         if identity in ledger.inputs:
             raise _both(name, ledger.inputs[identity])
         ledger.outputs[identity] = name
-    if kind and not name.lower().endswith(kind.suffix):
-        with open(path, "rb") as stream:
-            if (start := stream.read(4096).lstrip()) and not re.match(kind.start, start, re.DOTALL):
-                message = f"cannot write {name}: it holds something else than this option writes"
-                hint = "was the option's value forgotten? Name another output, or delete this file"
-                raise InputError("file.overwrite", message, hint, file=name)
+    if kind is None or name.lower().endswith(kind.suffix):
+        return
+    if (start := _start_of(path)) and not kind.starts(start):
+        message = f"cannot write {name}: it holds something else than this option writes"
+        hint = "was the option's value forgotten? Name another output, or delete this file"
+        raise InputError("file.overwrite", message, hint, file=name)
 
 
 def require_new(path: PathLike, hint: str) -> None:

@@ -8,14 +8,12 @@ from xlatools.files import is_stream, open_input, read_and_keep, unreadable
 
 from .fast_parse import Line
 
-_LIKE_A_PATH = re.compile(r"[\w{}.+~ -]*|[^\[]*/.*|.*\.(?!inf$|nan$)[A-Za-z]{2}\w*")
-_ARRAY_START = re.compile(
-    rb"""\x93NUMPY | PK\x03\x04.{26}(?!capture\.json)  # NumPy's files
+# Every command loads this file and few use these patterns, so they are compiled on first use.
+_LIKE_A_PATH = r"[\w{}.+~ -]*|[^\[]*/.*|.*\.(?!inf$|nan$)[A-Za-z]{2}\w*"
+_ARRAY_START = rb"""(?xs)\x93NUMPY | PK\x03\x04.{26}(?!capture\.json)  # NumPy's files
     | \n[\x00-\x7f]\x10 | \s*shape\s*\{  # a LiteralProto, binary or text
-    | [(\s]*\w+\[[\d,]*\](?:\{[^{}]*\})?\s+(?:\{|[-\w.+]+\s*\Z)  # a literal""",
-    re.VERBOSE | re.DOTALL,
-)
-_JSON_START = re.compile(rb'\s*\{\s*"|[-+\d\s.,\[\]"aefilnrstu]+\Z')
+    | [(\s]*\w+\[[\d,]*\](?:\{[^{}]*\})?\s+(?:\{|[-\w.+]+\s*\Z)  # a literal"""
+_JSON_START = rb'\s*\{\s*"|[-+\d\s.,\[\]"aefilnrstu]+\Z'
 
 
 def take_bare_values(line: Line) -> None:
@@ -41,7 +39,7 @@ def _is_value(word: str, *, is_first: bool) -> bool:
     """A word that could be either, such as a mistyped path, counts as a module."""
     if word == "-" or is_stream(word):
         start = b"" if is_first else read_and_keep(word)[:4096]
-        return bool(_ARRAY_START.match(start) or _JSON_START.match(start))
+        return bool(re.match(_ARRAY_START, start) or re.match(_JSON_START, start))
     if os.path.isdir(word) or word.endswith((".hlo", ".mlir", ".capture")):
         return False
     from xlatools.shapes.parse import leading_array
@@ -55,10 +53,10 @@ def _is_value(word: str, *, is_first: bool) -> bool:
         if not os.access(word, os.R_OK):
             return False
         with open_input(word) as stream:
-            return bool(_ARRAY_START.match(stream.read(4096)))
+            return bool(re.match(_ARRAY_START, stream.read(4096)))
     if word in FILLS or parse_number(word) is not None or leading_array(word):
         return True
-    if split_member(word.rpartition("=")[2]) or not _LIKE_A_PATH.fullmatch(word):
+    if split_member(word.rpartition("=")[2]) or not re.fullmatch(_LIKE_A_PATH, word):
         return True
     if "=" in word and "{" not in word:  # it may be an argument's file, so nothing is to run
         raise unreadable(word, FileNotFoundError("No such file or directory"))

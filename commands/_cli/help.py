@@ -46,20 +46,11 @@ def help_report(path: registry.Path, status: int = 0, is_short: bool = False) ->
     usages, sections, footer = [], dict[str, Rows](), []
     command = registry.resolve(path)[0]  # a group's default command, whose name may be left out
     if not registry.children(command):
-        parameters = registry.build(command).params
-        arguments = [p for p in parameters if p.param_type_name == "argument"]
-        usages.append(" ".join([name, "[OPTIONS]", *map(_usage_word, arguments)]))
-        sections |= _sections(command, parameters)
-        if is_short and (main := _main_rows(command, parameters)):
-            more = len(parameters) - len(arguments) - len(main)
-            sections = {"Arguments": sections["Arguments"], "Options": main}
+        arguments, sections, left_out = _command_help(command, is_short)
+        usages.append(" ".join([name, "[OPTIONS]", *arguments]))
+        if left_out is not None:
             details = details.partition("\n\n")[0]
-            footer.append(f"`{name} --help` shows {counted(more, 'more option')}.")
-        sections = {title: rows for title, rows in sections.items() if rows}
-        if any(_VALUE.search(text) for rows in sections.values() for row in rows for text in row):
-            sections["A VALUE is one of"] = _VALUES
-        if not is_short:
-            sections |= getattr(registry.module_at(command), "help_sections", dict)()
+            footer.append(f"`{name} --help` shows {counted(left_out, 'more option')}.")
     if names := registry.children(path):
         usages.append(f"{name} COMMAND [OPTIONS] [ARGUMENTS]")
         sections["Commands"] = [(n, registry.documentation((*path, n))[0]) for n in names]
@@ -86,6 +77,24 @@ def help_report(path: registry.Path, status: int = 0, is_short: bool = False) ->
     if not (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")):
         return Report.of_text(text, status)
     return Report(lambda: {"text": text}, lambda console: _show(console, text, terms), status)
+
+
+def _command_help(
+    path: registry.Path, is_short: bool
+) -> tuple[list[str], dict[str, Rows], int | None]:
+    """A command's arguments, its sections, and how many options they leave out, if they are cut."""
+    parameters = registry.build(path).params
+    arguments = [_usage_word(p) for p in parameters if p.param_type_name == "argument"]
+    sections, left_out = dict[str, Rows](_sections(path, parameters)), None
+    if is_short and (main := _main_rows(path, parameters)):
+        sections = {"Arguments": sections["Arguments"], "Options": main}
+        left_out = len(parameters) - len(arguments) - len(main)
+    sections = {title: rows for title, rows in sections.items() if rows}
+    if any(_VALUE.search(text) for rows in sections.values() for row in rows for text in row):
+        sections["A VALUE is one of"] = _VALUES
+    if not is_short:
+        sections |= getattr(registry.module_at(path), "help_sections", dict)()
+    return arguments, sections, left_out
 
 
 def _usage_word(argument: Any) -> str:

@@ -21,11 +21,10 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from xlatools.ir.places import Place
+    from xlatools.jobs.run import Run
 
     Show = Callable[[Console], None] | str
     """Prints a result for people; or text that is written exactly as it is."""
-
-    from xlatools.jobs.run import Run
 
 _MOST_FAULTS = 50
 _EXCERPT_WIDTH = 74

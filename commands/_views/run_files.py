@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from xlatools.diagnostics import Diagnostic, Note
 from xlatools.text import counted
 
-from .._cli import output
 from .._cli.output import Report, console, findings, printable
 from .runs import is_confirmation, show_findings, show_run
 
@@ -30,8 +29,8 @@ _SPOOL_BYTES = 1 << 22
 class Runs:
     """Takes `count` runs, and keeps of each only its JSON, on disk, or else its text."""
 
-    def __init__(self, count: int, as_json: bool) -> None:
-        self._count, self._as_json = count, as_json
+    def __init__(self, count: int, as_json: bool, quiet: bool) -> None:
+        self._count, self._as_json, self._quiet = count, as_json, quiet
         self._records = SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._records.close)
         self._offsets: list[int] = []
@@ -79,7 +78,7 @@ class Runs:
             pickle.dump(each.to_json(), self._records)
         elif run and run.text:
             self._emitted.append("" if run.saved else run.text)
-        elif each.status or not (output.quiet and confirms):
+        elif each.status or not (self._quiet and confirms):
             with self._console.capture() as shown:
                 self._show(self._console, each)
             self._texts.append(shown.get())

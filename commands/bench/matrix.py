@@ -66,17 +66,17 @@ def command(
     """
 
     def templates() -> list[Template]:
-        from xlatools.jobs.bench.cases import Subject, Template
+        from xlatools.jobs.bench.cases import Subject, Template, with_precision
         from xlatools.programs.matrix import clamping_notes, matrix_arguments, matrix_module
         from xlatools.values.specs import read_value
 
         read = cache(read_value)
 
         def make(point: Point) -> Subject:
-            specs, given = [read(point.fill(x)) for x in values], point.filled(options).given()
-            name = point.fill(operation)
-            usual = {"precision": MatrixOptions.precision} if name == "batch-dot" else {}
-            module = matrix_module(name, specs, **usual | given)
+            specs, filled = [read(point.fill(x)) for x in values], point.filled(options)
+            given = filled.given()
+            module = matrix_module(point.fill(operation), specs, **given)
+            module = with_precision(module, filled.precision)
             starts = given.get("starts", ())
             arrays = [] if compute.emit else matrix_arguments(module, specs, starts, compute.seed)
             return Subject.of(module, arrays, clamping_notes(specs[0].shape, given))

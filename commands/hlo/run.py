@@ -47,6 +47,7 @@ def command(
         option("--runs", "N", "Try N seeds, and stop at the first mismatch."),
     ] = 1,
     as_json: bool = False,
+    quiet: bool = False,
 ) -> Report:
     """Run modules on a device, and compare the results.
 
@@ -83,7 +84,7 @@ def command(
         from xlatools.jobs.debug.values import run_and_print
 
         look = partial(run_and_print, patterns=patterns or (), nans=find_nan)
-    runs = Runs(len(found), as_json)
+    runs = Runs(len(found), as_json, quiet)
     with progress(len(found)) as advance:
         for run in run_files(runner, found, given, selection, look):
             runs.add(run)

@@ -26,8 +26,9 @@ def command(
     A reshape is free (a bitcast) if every element keeps its place in memory. Layouts and tiles
     count.
     """
-    operand, result = read_each([a, b.replace("-1", "1", b.count("-1") == 1)], read_shape)
-    if "-1" in b and result.size:
+    has_open_size = b.count("-1") == 1
+    operand, result = read_each([a, b.replace("-1", "1") if has_open_size else b], read_shape)
+    if has_open_size and result.size:
         result = read_shape(b.replace("-1", str(operand.size // result.size)))
     reshape = explain_reshape(operand, result)
     rows = [

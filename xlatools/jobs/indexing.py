@@ -92,14 +92,9 @@ class IndexingCall:
         from xlatools.programs.gather_explain import explain
 
         indices, steps = self.known_starts(), self._surrounded()[1]
-        told = explain(self.bare_module(), indices, self.meaning, steps, self.starts)
-        if (
-            told.jax
-            and self.roles[-1] == ROLES[2]
-            and self.values[-1].shape.dims != self.shapes[-1].dims
-        ):
-            whole = f", np.broadcast_to(u, {self.shapes[-1].dims}), lax."
-            told = replace(told, jax=told.jax.replace(", u, lax.", whole))
+        is_scatter = isinstance(self.numbers, ScatterNumbers)
+        broadcasts = is_scatter and self.values[-1].shape.dims != self.shapes[-1].dims
+        told = explain(self.bare_module(), indices, self.meaning, steps, self.starts, broadcasts)
         return replace(told, shape=str(self.module().signature.result))
 
     def explicable(self) -> IndexingCall:

@@ -49,7 +49,7 @@ def check_function(
     if not callable(function):
         hint = "pass the function and then its arguments; xlatools.run takes a module"
         raise InputError("usage", f"check takes a function, not {type(function).__name__}", hint)
-    has_budget = budget != Budget()
+    has_budget = budget.is_set
     runner = Runner(options) if options.against or options.finite else None
     if other is function or not (runner or has_budget or other is not None):
         hint = "give against, finite, max_memory, max_flops or forbid"

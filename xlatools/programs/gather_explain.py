@@ -114,10 +114,12 @@ def explain(
     meaning: Meaning | None = None,
     around: Sequence[str] = (),
     starts: "Starts | None" = None,
+    broadcasts: bool = False,
 ) -> Explanation:
     """Explain a module that `gather` or `scatter` made. Its arguments are called x, i and u.
 
-    If a pattern builds the indices, they are called `starts`.
+    If a pattern builds the indices, they are called `starts`. With `broadcasts`, the user's u is
+    smaller than the updates that the op takes.
     """
     w = Windows(module, meaning, "starts" if starts else "i")
     count, strays = (None, []) if indices is None else w.strays(indices)
@@ -155,7 +157,7 @@ def explain(
         w.meaning.library,
         list(around),
         starts.text if starts else None,
-        _jax(w),
+        _jax(w, broadcasts),
     )
 
 
@@ -234,7 +236,7 @@ def _vector_text(w: Windows, batch: Sequence[int], position: int | str = ":") ->
     return _subscript(w.name, [*batch[:vector], *part, *batch[vector:]])
 
 
-def _jax(w: Windows) -> str | None:
+def _jax(w: Windows, broadcasts: bool) -> str | None:
     """The call of `lax`, whose index vectors lie last. No call keeps the last of equal updates."""
     if not w.is_gather and (w.combine is None or w.meaning.last_wins):
         return None
@@ -256,7 +258,8 @@ def _jax(w: Windows) -> str | None:
     if isinstance(w.op, Gather):
         return f"lax.gather(x, {i}, {numbers}, {w.op.slice_sizes}, {mode})"
     function = "scatter" if w.combine == "set" else f"scatter_{w.combine}"
-    return f"lax.{function}(x, {i}, u, {numbers}, {mode})"
+    u = f"np.broadcast_to(u, {w.stacked.dims})" if broadcasts else "u"
+    return f"lax.{function}(x, {i}, {u}, {numbers}, {mode})"
 
 
 def _numpy(w: Windows, index: str | None) -> str | None:
